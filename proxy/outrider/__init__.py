@@ -1,0 +1,1 @@
+"""Outrider: an S3 sidecar that makes the first scan of a table several times faster."""

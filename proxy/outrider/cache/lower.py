@@ -1,0 +1,44 @@
+"""What the cache asks of the tier below RAM. Any fault down there is a miss, never an exception."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from outrider.s3.names import Name
+
+
+class Identity(NamedTuple):
+    """One version of one object."""
+
+    name: Name
+    etag: str
+    size: int
+
+
+class Stored(NamedTuple):
+    """Bytes `start` to `end` (exclusive) of a version, and where the lower tier keeps them."""
+
+    start: int
+    end: int
+    segment: int
+    offset: int
+    checksum: int
+
+
+class LowerTier(Protocol):
+    async def lookup(self, name: Name) -> tuple[Identity, Sequence[Stored]] | None:
+        """The version of `name` that is held, with its extents in order and not overlapping."""
+
+    async def read(self, identity: Identity, stored: Stored, into: Sequence[memoryview]) -> bool:
+        """Fill `into` with the whole extent and verify it. Nothing touches `into` once this has ended,
+        even by cancellation."""
+
+    def offer(
+        self, identity: Identity, start: int, views: Sequence[memoryview], done: Callable[[Stored | None], None]
+    ) -> bool:
+        """Note a client's read of an extent that is not stored, and perhaps queue it for writing.
+
+        After True, `views` must stay unchanged until `done` is called, once, on the event loop.
+        """
+
+    async def forget(self, bucket: str, prefix: str) -> int:
+        """Drop every key under the prefix, and return the bytes dropped."""

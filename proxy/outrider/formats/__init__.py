@@ -1,0 +1,1 @@
+"""Bytes to layouts and file lists: Parquet, Iceberg and Delta."""

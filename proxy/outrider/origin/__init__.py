@@ -1,0 +1,1 @@
+"""HTTP out: credentials, signing, retries and hedging."""

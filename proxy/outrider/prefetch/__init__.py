@@ -1,0 +1,1 @@
+"""Learning what a scan reads next, and fetching it first."""

@@ -1,0 +1,1 @@
+"""The S3 protocol, with no I/O."""

@@ -1,0 +1,1 @@
+"""HTTP in: the read path, forwarding, access and the admin port."""
