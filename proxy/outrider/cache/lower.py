@@ -33,7 +33,11 @@ class LowerTier(Protocol):
         even by cancellation."""
 
     def offer(
-        self, identity: Identity, start: int, views: Sequence[memoryview], done: Callable[[Stored | None], None]
+        self,
+        identity: Identity,
+        start: int,
+        views: Sequence[memoryview],
+        done: Callable[[Stored | None], None],
     ) -> bool:
         """Note a client's read of an extent that is not stored, and perhaps queue it for writing.
 

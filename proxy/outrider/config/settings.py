@@ -1,0 +1,165 @@
+"""Every setting, with its default, its parser and its help. Flags and variables derive from this list."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from outrider.config import values
+from outrider.config.values import Address, GiB, KiB, MiB
+
+_T = TypeVar("_T")
+
+# Rules are tried in order on the read path.
+MAX_RULES = 256
+# Two whole extents: one being sent while the next is filled.
+MIN_RAM = 4 * MiB
+# What pyarrow takes to load, with room for an ordinary footer.
+MIN_PARSER_MEMORY = 128 * MiB
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """How to cache the objects whose bucket and key match two glob patterns."""
+
+    bucket: str = "*"
+    key: str = "*"
+    ttl: float | None = None
+    immutable: bool = False
+    bypass: bool = False
+
+
+_RULE_PARSERS: Mapping[str, Callable[[object], Any]] = {
+    "bucket": values.text,
+    "key": values.text,
+    "ttl": values.duration,
+    "immutable": values.switch,
+    "bypass": values.switch,
+}
+
+
+def _rule(entry: object) -> Rule:
+    if not isinstance(entry, Mapping):
+        raise ValueError(f"{entry!r} is not a table")
+    parsed = {}
+    for name, value in entry.items():
+        if name not in _RULE_PARSERS:
+            raise ValueError(
+                f"unknown key {name!r}; a rule takes {', '.join(_RULE_PARSERS)}, "
+                "and other settings go above the first [[rules]]"
+            )
+        try:
+            parsed[name] = _RULE_PARSERS[name](value)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    rule = Rule(**parsed)
+    if (rule.ttl is not None) + rule.immutable + rule.bypass != 1:
+        raise ValueError("set exactly one of ttl, immutable and bypass")
+    return rule
+
+
+def _rules(value: object) -> tuple[Rule, ...]:
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f'expected JSON like [{{"key": "*.tmp", "bypass": true}}]: {error}') from None
+    if not isinstance(value, list | tuple):
+        raise ValueError("expected a list of rules; in TOML each starts with [[rules]]")
+    if len(value) > MAX_RULES:
+        raise ValueError(f"{len(value)} rules are more than the limit of {MAX_RULES}")
+    rules = []
+    for number, entry in enumerate(value, 1):
+        try:
+            rules.append(_rule(entry))
+        except ValueError as error:
+            raise ValueError(f"rule {number}: {error}") from None
+    return tuple(rules)
+
+
+def _setting(default: _T, parse: Callable[[object], _T], summary: str, *, secret: bool = False) -> _T:
+    metadata = {"parse": parse, "help": summary}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, repr=not secret, metadata=metadata)  # type: ignore[return-value]
+    return field(default=default, repr=not secret, metadata=metadata)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """Sizes are bytes and durations are seconds. `load` validates; the constructor trusts its caller."""
+
+    upstream: str | None = _setting(
+        None, values.endpoint, "The store's URL. Default: AWS S3, by the bucket's region."
+    )
+    region: str | None = _setting(
+        None, values.region, "The region to sign for first. Default: the AWS chain's, else us-east-1."
+    )
+    ca_bundle: Path | None = _setting(None, values.path, "A PEM file of authorities to trust upstream.")
+    anonymous: bool = _setting(False, values.switch, "Send requests unsigned, for public buckets.")
+    origin_timeout: float = _setting(10.0, values.timeout, "How long the origin may stall before a retry.")
+    hedge: bool = _setting(True, values.switch, "Send a second request when the first is unusually slow.")
+
+    listen: Address = _setting(Address("127.0.0.1", 7373), values.address, "The S3 port.")
+    admin_listen: Address = _setting(
+        Address("127.0.0.1", 7374), values.address, "The port for health, metrics, status and hints."
+    )
+    domains: tuple[str, ...] = _setting(
+        (), values.domains, "Host names that clients use, also as parents of virtual-host buckets."
+    )
+    tls_cert: Path | None = _setting(None, values.path, "A PEM certificate chain, to serve S3 over TLS.")
+    tls_key: Path | None = _setting(None, values.path, "The certificate's private key.")
+    max_connections: int = _setting(1024, values.count, "Client connections open at once.")
+    client_timeout: float = _setting(60.0, values.timeout, "How long a client may stall or idle.")
+    # Under the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
+    drain_timeout: float = _setting(25.0, values.duration, "How long open requests may run after SIGTERM.")
+
+    ram: int = _setting(
+        1 * GiB,
+        values.size_from(MIN_RAM),
+        "RAM for cached and in-flight bytes. Default: up to half the cgroup limit, else 1GiB.",
+    )
+    disk_dir: Path | None = _setting(None, values.path, "The disk tier's directory. Default: no disk tier.")
+    disk: int = _setting(10 * GiB, values.size_from(MiB), "The most that the disk tier's directory holds.")
+    metadata_ttl: float = _setting(
+        5.0, values.duration, "How long a version is trusted. 0 revalidates every request."
+    )
+    trust_if_match: bool = _setting(
+        False, values.switch, "Serve a read pinned by If-Match without revalidating; for pool members."
+    )
+    rules: tuple[Rule, ...] = _setting((), _rules, "TTL, immutable and bypass rules, as a JSON list.")
+
+    prefetch: bool = _setting(True, values.switch, "Fetch what a scan will read next.")
+    prefetch_bytes_ahead: int = _setting(
+        128 * MiB, values.size_from(64 * KiB), "Bytes fetched and not yet read, per scan."
+    )
+    prefetch_row_groups_ahead: int = _setting(128, values.count, "Row groups fetched ahead, per scan.")
+    prefetch_requests: int = _setting(64, values.count, "Prefetch requests in flight, per process.")
+    filter_aware: bool = _setting(True, values.switch, "Leave out row groups like those a scan has skipped.")
+    scan_idle_timeout: float = _setting(30.0, values.timeout, "How long a scan lives without a read.")
+    max_footer: int = _setting(32 * MiB, values.size_from(KiB), "The largest Parquet footer to parse.")
+    parser_memory: int = _setting(
+        512 * MiB,
+        values.size_from(MIN_PARSER_MEMORY),
+        "The footer parser's memory cap. Default: 512MiB, less under a small cgroup limit.",
+    )
+
+    client_keys: Mapping[str, str] = _setting(
+        {}, values.keys, "ACCESS_KEY:SECRET pairs that clients must sign with.", secret=True
+    )
+    trust_network: bool = _setting(False, values.switch, "Listen off loopback without client keys.")
+    read_only: bool = _setting(False, values.switch, "Refuse every write.")
+    allow: tuple[str, ...] = _setting(
+        (), values.prefixes, "The only BUCKET or BUCKET/PREFIX places to serve. Default: all."
+    )
+    admin_token: str | None = _setting(
+        None, values.token, "A bearer token that status, hints and eviction require.", secret=True
+    )
+
+    log_level: str = _setting(
+        "info", values.choice("debug", "info", "warning", "error"), "debug, info, warning or error."
+    )
+    log_format: str = _setting(
+        "auto", values.choice("auto", "text", "json"), "text, json, or auto: text on a terminal."
+    )
+    access_log: bool = _setting(False, values.switch, "Log one line for each S3 request.")

@@ -1,0 +1,161 @@
+"""Settings from a TOML file, the environment and flags; each overrides the one before."""
+
+import codecs
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from outrider.config import memory
+from outrider.config.settings import Settings
+from outrider.config.values import ConfigError, MiB, format_size
+
+PREFIX = "OUTRIDER_"
+# Far above the largest set of rules; stops a data file given by mistake from being read whole.
+MAX_FILE = 1 * MiB
+
+_PARSERS = {field.name: field.metadata["parse"] for field in fields(Settings)}
+# Variables with our prefix that are no settings: the file's name, what `outrider run` tells its command,
+# the test suite's, and what Kubernetes injects for any Service whose name starts with "outrider".
+_OTHER_VARIABLES = re.compile(
+    r"CONFIG|ADMIN_URL|ENDPOINT|TEST_\w+|(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_(TCP|UDP|SCTP)\w*)"
+)
+
+
+class _Given(NamedTuple):
+    name: str
+    value: object
+    where: str
+
+
+def load(
+    flags: Mapping[str, object] | None = None,
+    *,
+    file: Path | None = None,
+    environ: Mapping[str, str] | None = None,
+    root: Path = Path("/"),
+    ram_share: float = 0.5,
+) -> Settings:
+    """`flags` maps a setting's name to its value as a user spells it; None means not given."""
+    environ = os.environ if environ is None else environ
+    if file is None and environ.get(PREFIX + "CONFIG"):
+        file = Path(environ[PREFIX + "CONFIG"])
+    given = [*(_from_file(file) if file else ()), *_from_environment(environ), *_from_flags(flags or {})]
+    chosen: dict[str, Any] = {item.name: _parse(item) for item in given}
+    if limit := memory.cgroup_limit(root):
+        chosen["ram"], chosen["parser_memory"] = memory.fit(
+            limit, chosen.get("ram"), chosen.get("parser_memory"), ram_share
+        )
+    settings = Settings(**chosen)
+    _check_together(settings)
+    return settings
+
+
+def _parse(given: _Given) -> object:
+    if given.name not in _PARSERS:
+        close = difflib.get_close_matches(given.name, _PARSERS, n=1)
+        advice = f"did you mean {close[0]}?" if close else "`outrider serve --help` lists them"
+        raise ConfigError(f"{given.where}: unknown setting; {advice}")
+    try:
+        return _PARSERS[given.name](given.value)
+    except ValueError as error:
+        raise ConfigError(f"{given.where}: {error}") from None
+
+
+def _check_together(settings: Settings) -> None:
+    if settings.tls_key and not settings.tls_cert:
+        raise ConfigError("tls_key is set without tls_cert; set both")
+    if settings.tls_cert and not settings.tls_key:
+        raise ConfigError("tls_cert is set without tls_key; set both")
+    for name in ("ca_bundle", "tls_cert", "tls_key"):
+        if (file := getattr(settings, name)) and not (os.path.isfile(file) and os.access(file, os.R_OK)):
+            raise ConfigError(f"{name}: {file} is not a readable file")
+    if settings.listen == settings.admin_listen and settings.listen.port:
+        raise ConfigError(f"listen and admin_listen are both {settings.listen}; give each its own port")
+
+
+def _from_flags(flags: Mapping[str, object]) -> Iterator[_Given]:
+    for name, value in flags.items():
+        if value is not None:
+            yield _Given(name, value, "--" + name.replace("_", "-"))
+
+
+def _from_environment(environ: Mapping[str, str]) -> Iterator[_Given]:
+    for variable, value in environ.items():
+        name = variable.removeprefix(PREFIX)
+        service_link = name.endswith("PORT") and value.startswith(("tcp://", "udp://", "sctp://"))
+        # Templates leave unset variables empty.
+        if name != variable and value.strip() and not service_link and not _OTHER_VARIABLES.fullmatch(name):
+            yield _Given(name.lower(), value, variable)
+
+
+def _from_file(file: Path) -> Iterator[_Given]:
+    source = _read(file)
+    try:
+        document = tomllib.loads(source)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{file}{_explain(error, source)}") from None
+    except (ValueError, RecursionError):
+        raise ConfigError(f"{file}: a value is too long or too deeply nested") from None
+    seen = set()
+    for key, value in document.items():
+        name = key.lower().replace("-", "_")
+        where = f"{file}{_line_of(key, source)}: {key if key.isprintable() else repr(key)}"
+        if name in seen:
+            raise ConfigError(f"{where}: set twice, under two spellings")
+        if isinstance(value, dict) and name not in ("client_keys", "rules"):
+            raise ConfigError(f"{where}: settings go at the top of the file, not in a [section]")
+        if name == "client_keys" and isinstance(value, dict) and (strays := value.keys() & _PARSERS.keys()):
+            raise ConfigError(f"{where}: move the setting {min(strays)} above this table")
+        seen.add(name)
+        yield _Given(name, value, where)
+
+
+def _read(file: Path) -> str:
+    try:
+        with open(os.path.expanduser(file), "rb") as stream:
+            data = stream.read(MAX_FILE + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read the config file {file}: {error.strerror}") from None
+    if len(data) > MAX_FILE:
+        raise ConfigError(f"{file} is larger than the limit of {format_size(MAX_FILE)} for a config file")
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        source = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{file}, line {line}: not UTF-8; save the file as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", source)
+
+
+def _line_of(key: str, source: str) -> str:
+    match = re.search(rf"""^[ \t]*\[*[ \t]*["']?{re.escape(key)}["']?[ \t]*[=.\]]""", source, re.MULTILINE)
+    return ", line " + str(source.count("\n", 0, match.start()) + 1) if match else ""
+
+
+def _explain(error: tomllib.TOMLDecodeError, source: str) -> str:
+    """The line and likely cause of a syntax error. The line itself is not shown: it may hold a secret."""
+    lines = source.split("\n")
+    cause, _, place = str(error).rpartition(" (at ")
+    match = re.match(r"line (\d+)", place)
+    number = int(match[1]) if match else len(lines)
+    line = lines[number - 1]
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        cause += '; replace the curly quotes with "'
+    elif "\u00a0" in line:
+        cause += "; replace the non-breaking space with a space"
+    elif "\0" in line:
+        cause += "; save the file as UTF-8"
+    elif "\\" in line:
+        cause += "; write backslashes in 'single quotes'"
+    elif "overwrite" in cause:
+        cause += "; the setting is given twice"
+    elif re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
+        cause += "; write true and false in lower case"
+    elif not re.search("[\"']", line) and not line.lstrip().startswith("["):
+        cause += '; write settings like ram = "512MiB", with the value in quotes'
+    return f", line {number}: {cause}"

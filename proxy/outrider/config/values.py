@@ -1,0 +1,229 @@
+"""One parser for each kind of value.
+
+Each takes text (a flag or a variable) or what TOML made of it, and raises ValueError with the cause.
+The caller adds which setting it was and where it came from.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+KiB = 1024
+MiB = 1024 * KiB
+GiB = 1024 * MiB
+
+_BYTES = {"b": 1, "byte": 1, "bytes": 1}
+for _power, _letter in enumerate("kmgtp", 1):
+    _BYTES |= {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power, f"{_letter}i": 1024**_power}
+
+_SECONDS = {
+    name: seconds
+    for names, seconds in (
+        ("ms msec millisecond milliseconds", 0.001),
+        ("s sec secs second seconds", 1.0),
+        ("m min mins minute minutes", 60.0),
+        ("h hr hour hours", 3600.0),
+        ("d day days", 86400.0),
+    )
+    for name in names.split()
+}
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+# Twenty digits hold any 64-bit amount, and keep the arithmetic finite.
+_AMOUNT = r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)\s*"
+_HOST = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9_])?")
+
+
+class ConfigError(Exception):
+    """Something the user must fix. The message says what, in one line."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    @property
+    def reachable(self) -> "Address":
+        """Where a client on this machine connects, since a wildcard is no destination."""
+        return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
+
+
+def format_size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1000:
+            return f"{count:.3g} {unit}"
+        count /= 1024
+    return f"{count:.3g} TiB"
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("expected text that is not empty")
+    return value.strip()
+
+
+def size(value: object) -> int:
+    match = re.fullmatch(_AMOUNT, str(value).strip().lower())
+    if not match:
+        raise ValueError(f"{value!r} is not a size; write it like 512MiB or 1.5GB")
+    number, unit = match.groups()
+    if not unit and Decimal(number):
+        raise ValueError(f"{value!r} has no unit; write it like {number}MiB, or {number}B for bytes")
+    if f"{unit}ib" in _BYTES:
+        letter = unit.upper()
+        raise ValueError(f"{value!r} is ambiguous; write {number}{letter}iB or {number}{letter}B")
+    if unit and unit not in _BYTES:
+        raise ValueError(f"{value!r} has an unknown unit; use B, KiB, MiB, GiB, TiB, KB, MB, GB or TB")
+    return int(Decimal(number) * _BYTES.get(unit, 1))
+
+
+def duration(value: object) -> float:
+    spelled = str(value).strip().lower()
+    if not re.fullmatch(r"(?:[0-9]{1,20}(?:\.[0-9]{1,20})?(?:\s*[a-z]+\s*|$))+", spelled):
+        raise ValueError(f"{value!r} is not a duration; write it like 250ms, 5s or 1m30s")
+    seconds = 0.0
+    for number, unit in re.findall(_AMOUNT, spelled):
+        if not unit and float(number):
+            raise ValueError(f"{value!r} has no unit; write it like {number}s")
+        if unit and unit not in _SECONDS:
+            raise ValueError(f"{value!r} has an unknown unit; use ms, s, m, h or d")
+        seconds += float(number) * _SECONDS.get(unit, 0)
+    return seconds
+
+
+def timeout(value: object) -> float:
+    if not (seconds := duration(value)):
+        raise ValueError("must be longer than zero")
+    return seconds
+
+
+def size_from(least: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if (amount := size(value)) < least:
+            raise ValueError(f"{value!r} is too small; the least is {format_size(least)}")
+        return amount
+
+    return parse
+
+
+def count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()) or not int(str(value)):
+        raise ValueError(f"{value!r} is not a whole number from 1 to 999999999")
+    return int(str(value))
+
+
+def switch(value: object) -> bool:
+    try:
+        return _TRUTH[str(value).strip().lower()]
+    except KeyError:
+        raise ValueError(f"{value!r} is neither true nor false") from None
+
+
+def choice(*options: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (option := str(value).strip().lower()) not in options:
+            raise ValueError(f"{value!r} is not one of {', '.join(options)}")
+        return option
+
+    return parse
+
+
+def path(value: object) -> Path:
+    spelled = text(str(value) if isinstance(value, Path) else value)
+    if any(character < " " for character in spelled):
+        raise ValueError(
+            f"{spelled!r} holds a control character; in TOML, write backslashes in 'single quotes'"
+        )
+    try:
+        return Path(spelled).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{spelled!r} starts with the home of an unknown user") from None
+
+
+def address(value: object) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+)):([0-9]{1,5})", str(value).strip().lower())
+    if not match or int(match[3]) > 65535:
+        raise ValueError(
+            f"{value!r} is not HOST:PORT; write it like 127.0.0.1:7373, 0.0.0.0:7373 or [::1]:7373"
+        )
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def endpoint(value: object) -> str:
+    spelled = text(value)
+    if "@" in spelled:  # Not echoed: it may hold a password.
+        raise ValueError("must not hold credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+    try:
+        url = urlsplit(spelled)
+        valid = (
+            url.scheme in ("http", "https") and url.hostname and url.port != 0 and len(spelled.split()) == 1
+        )
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError(f"{value!r} is not an endpoint; write it like https://s3.example.com:9000")
+    if url.path.strip("/") or url.query or url.fragment:
+        raise ValueError(f"{value!r} has more than a host and port; leave the bucket and any path out")
+    return f"{url.scheme}://{url.netloc.lower()}"
+
+
+def region(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", name := text(value)):
+        raise ValueError(f"{value!r} is not a region; write it like us-east-1")
+    return name
+
+
+def _items(value: object) -> list[str]:
+    """Commas separate the items of a text; the items of an array are taken whole."""
+    if isinstance(value, list | tuple):
+        return [text(item) for item in value]
+    return [item.strip() for item in text(value).split(",") if item.strip()]
+
+
+def domains(value: object) -> tuple[str, ...]:
+    names = tuple(item.lower().rstrip(".") for item in _items(value))
+    for name in names:
+        if not _HOST.fullmatch(name):
+            raise ValueError(f"{name!r} is not a host name; leave out any scheme, port or wildcard")
+    return names
+
+
+def prefixes(value: object) -> tuple[str, ...]:
+    places = tuple(item.removeprefix("s3://") for item in _items(value))
+    if isinstance(value, str) and not places:
+        raise ValueError(f"{value!r} names no bucket")
+    for place in places:
+        if not re.fullmatch(r"[A-Za-z0-9_.-]+", place.partition("/")[0]) or place.endswith("*"):
+            raise ValueError(f"{place!r} is not BUCKET or BUCKET/PREFIX; wildcards are not needed")
+    return places
+
+
+def keys(value: object) -> Mapping[str, str]:
+    """No message repeats the value, which is secret."""
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        pairs = [item.partition(":")[::2] for item in _items(value)]
+    if not all(isinstance(part, str) and part.strip() for pair in pairs for part in pair):
+        raise ValueError("expected ACCESS_KEY:SECRET pairs separated by commas, or a table of them")
+    return {name.strip(): secret.strip() for name, secret in pairs}
+
+
+def token(value: object) -> str:
+    if not re.fullmatch(r"[!-~]+", secret := text(value)):
+        raise ValueError("must be printable ASCII with no spaces, since it travels in a header")
+    return secret
