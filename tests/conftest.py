@@ -1,0 +1,63 @@
+"""Fixtures for every test. Each module of tests/support/ shows its own use."""
+
+import contextlib
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.environment import scrub
+from tests.support.minio import Minio
+from tests.support.origin import FakeOrigin
+from tests.support.relay import Relay
+from tests.support.sidecar import RunningSidecar
+
+scrub()
+
+# The same examples on every run. `--hypothesis-profile=explore` searches further, at random.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("minio")
+    with Minio(folder) as store:
+        yield store
+    shutil.rmtree(folder / "data", ignore_errors=True)
+
+
+@pytest.fixture
+def bucket(minio) -> str:
+    """The name of a new, empty bucket in MinIO."""
+    return minio.make_bucket()
+
+
+@pytest.fixture
+def origin():
+    """A FakeOrigin that serves from its own thread, so blocking and asyncio tests can both use it."""
+    with FakeOrigin() as fake:
+        yield fake
+
+
+@pytest.fixture
+def relay(minio):
+    with Relay(minio.url) as between:
+        yield between
+
+
+@pytest.fixture
+def serve(tmp_path_factory):
+    """`serve(upstream_url, *flags, config=, env=, port=)` starts a sidecar that lasts until the test ends."""
+    with contextlib.ExitStack() as stack:
+
+        def start(upstream: str, *flags: object, **options) -> RunningSidecar:
+            sidecar = RunningSidecar(tmp_path_factory.mktemp("sidecar"), upstream, *flags, **options)
+            # pytest shows this only for a test that failed.
+            stack.callback(lambda: print(sidecar.process.log))
+            return stack.enter_context(sidecar)
+
+        yield start

@@ -1,0 +1,1 @@
+"""Real programs, stand-ins and clients that the tests share."""
