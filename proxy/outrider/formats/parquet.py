@@ -1,0 +1,181 @@
+"""Parquet footers to chunk offsets and statistics. Runs in the parser process only."""
+
+import json
+import re
+from array import array
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+# pyarrow.parquet exports the same class, but loads every cloud file system with it.
+from pyarrow._parquet import ParquetReader
+
+from outrider.formats.errors import Skipped
+from outrider.formats.layout import ENCRYPTED_MAGIC, MAGIC, TRAILER_BYTES, footer_length
+
+# A parsed footer takes about 15 times its size, so this keeps some 15 MiB.
+KEPT_FOOTER_BYTES = 1 << 20
+# The leaves of recent schemas, by their encoded size: hundreds of ordinary ones, or ten of 2,000 columns.
+KEPT_SCHEMA_BYTES = 1 << 20
+# Writers truncate bounds to 64 bytes or drop them at 4 KiB; a long one is not worth its memory.
+MAX_BOUND_LENGTH = 256
+
+# A plaintext footer over encrypted columns is followed by a nonce and a GCM tag.
+_SIGNATURE_BYTES = 28
+# pyarrow shows a leaf's field id only in the printed schema.
+_LEAF = re.compile(r"^ +(?:required|optional|repeated) (?!group )\S+ field_id=(-?\d+) ", re.MULTILINE)
+_NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1_000, "nanoseconds": 1}
+
+Bounds = tuple[Any, Any] | None
+
+
+class _Recent:
+    """The most recently used values, up to a total weight."""
+
+    def __init__(self, limit: int) -> None:
+        self._entries: dict[bytes, tuple[Any, int]] = {}
+        self._limit = self._room = limit
+
+    def get(self, key: bytes) -> Any:
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            return None
+        self._entries[key] = entry
+        return entry[0]
+
+    def put(self, key: bytes, value: Any, weight: int) -> None:
+        if weight > self._limit:
+            return
+        self._entries[key] = (value, weight)
+        self._room -= weight
+        while self._room < 0:
+            self._room += self._entries.pop(next(iter(self._entries)))[1]
+
+
+class Footers:
+    """Reads footers, keeping the last few so that statistics need no second parse."""
+
+    def __init__(self) -> None:
+        self._parsed = _Recent(KEPT_FOOTER_BYTES)
+        self._schemas = _Recent(KEPT_SCHEMA_BYTES)
+
+    def layout(self, footer: bytes, size: int) -> tuple[bytes, str, bool, tuple[bytes, ...]]:
+        """The schema's fingerprint, its paths and keys as JSON, `ordered`, and `Layout`'s five arrays."""
+        metadata = self._parse(footer)
+        footer_start = size - len(footer)
+        if footer_start < len(MAGIC):
+            raise Skipped("broken", f"a footer of {len(footer)} bytes in a file of {size}")
+        columns = range(metadata.num_columns)
+        starts, ends, group_starts, group_ends, rows = arrays = [array("q") for _ in range(5)]
+        ordered, end = True, len(MAGIC)
+        for index in range(metadata.num_row_groups if columns else 0):
+            group = metadata.row_group(index)
+            if group.num_columns != len(columns):
+                raise Skipped("broken", f"row group {index} does not match the schema")
+            for chunk in map(group.column, columns):
+                start, length = chunk.data_page_offset, chunk.total_compressed_size
+                dictionary = chunk.dictionary_page_offset
+                if dictionary and dictionary > 0 and not 0 < start < dictionary:
+                    start = dictionary
+                if length == 0:
+                    start = end
+                elif start < len(MAGIC) or length < 0 or start + length > footer_start:
+                    raise Skipped("broken", f"a chunk of row group {index} lies outside the file's data")
+                elif start < end:
+                    ordered = False
+                end = start + length
+                starts.append(start)
+                ends.append(end)
+            group_starts.append(min(starts[-len(columns) :]))
+            group_ends.append(max(ends[-len(columns) :]))
+            rows.append(group.num_rows)
+        fingerprint, leaves = self._leaves(metadata.schema)
+        return fingerprint, leaves, ordered, tuple(values.tobytes() for values in arrays)
+
+    def statistics(self, footer: bytes, columns: Sequence[int]) -> dict[int, list[Bounds]]:
+        metadata = self._parse(footer)
+        groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        return {
+            column: [
+                _bounds(group.column(column).statistics) if 0 <= column < group.num_columns else None
+                for group in groups
+            ]
+            for column in columns
+        }
+
+    def _parse(self, footer: bytes) -> Any:
+        key = xxhash.xxh3_128_digest(footer)
+        metadata = self._parsed.get(key)
+        if metadata is None:
+            metadata = open_parquet(footer).metadata
+            self._parsed.put(key, metadata, len(footer))
+        return metadata
+
+    def _leaves(self, schema: Any) -> tuple[bytes, str]:
+        printed = repr(schema).partition("\n")[2]
+        key = xxhash.xxh3_128_digest(printed.encode())
+        known: tuple[bytes, str] | None = self._schemas.get(key)
+        if known is None:
+            paths = [schema.column(index).path for index in range(len(schema))]
+            leaves = json.dumps([paths, _keys(paths, _LEAF.findall(printed))])
+            known = xxhash.xxh3_128_digest(leaves.encode()), leaves
+            self._schemas.put(key, known, len(leaves) + 256)
+        return known
+
+
+def open_parquet(data: bytes) -> Any:
+    """A reader over a whole file, or over its footer alone, whose metadata is safe to walk."""
+    length = footer_length(data[-TRAILER_BYTES:])
+    if length is None or length > len(data):
+        raise Skipped("broken", "no whole Parquet footer")
+    if data.endswith(ENCRYPTED_MAGIC):
+        raise Skipped("encrypted")
+    reader = ParquetReader()
+    reader.open(pa.BufferReader(data))
+    # Asking pyarrow for an encrypted column aborts the process, and a restart for each file would be slow.
+    if reader.metadata.serialized_size + _SIGNATURE_BYTES + TRAILER_BYTES == length:
+        raise Skipped("encrypted")
+    return reader
+
+
+def _keys(paths: list[str], field_ids: list[str]) -> list[str]:
+    if len(field_ids) != len(paths):
+        field_ids = ["-1"] * len(paths)
+    keys: dict[str, None] = {}
+    for index, (path, field_id) in enumerate(zip(paths, field_ids, strict=True)):
+        key = path if field_id.startswith("-") else f"#{field_id}"
+        while key in keys:
+            key = f"{key}@{index}"
+        keys[key] = None
+    return list(keys)
+
+
+def _bounds(statistics: Any) -> Bounds:
+    if statistics is None or not statistics.has_min_max:
+        return None
+    try:
+        kind = statistics.logical_type
+        if kind.type == "TIMESTAMP":
+            low, high = _timestamps(statistics.min_raw, statistics.max_raw, json.loads(kind.to_json()))
+        elif kind.type in ("FLOAT16", "INTERVAL") or statistics.physical_type == "INT96":
+            return None  # These come back as bytes that do not sort as their values do.
+        else:
+            low, high = statistics.min, statistics.max
+        if isinstance(low, str | bytes) and max(len(low), len(high)) > MAX_BOUND_LENGTH:
+            return None
+        return (low, high) if low <= high else None  # Also false for NaN.
+    except (ArithmeticError, KeyError, TypeError, ValueError, pa.ArrowException):
+        return None
+
+
+def _timestamps(low: int, high: int, kind: dict[str, Any]) -> tuple[datetime, datetime]:
+    """Widened to whole microseconds: pyarrow refuses to convert nanoseconds without pandas."""
+    epoch = datetime(1970, 1, 1, tzinfo=UTC if kind["isAdjustedToUTC"] else None)
+    scale = _NANOSECONDS[kind["timeUnit"]]
+    return (
+        epoch + timedelta(microseconds=low * scale // 1000),
+        epoch + timedelta(microseconds=-(-high * scale // 1000)),
+    )
