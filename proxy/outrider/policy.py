@@ -1,0 +1,53 @@
+"""Per key: is it allowed, may it be cached, and for how long."""
+
+import math
+import re
+from fnmatch import translate
+
+from outrider.config import Rule, Settings
+
+# Table formats overwrite these to publish a commit, so a stale one hides the commit.
+COMMIT_POINTERS = ("_last_checkpoint", "version-hint.text")
+_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:[/\\]|$)")
+
+
+class Policy:
+    def __init__(self, settings: Settings) -> None:
+        self.restricted = bool(settings.allow)
+        self._default_ttl = settings.metadata_ttl
+        self._prefixes: dict[str, tuple[str, ...]] = {}
+        for entry in settings.allow:
+            bucket, _, prefix = entry.partition("/")
+            self._prefixes[bucket] = (*self._prefixes.get(bucket, ()), prefix)
+        self._rules = [
+            (re.compile(translate(rule.bucket)).match, re.compile(translate(rule.key)).match, self._ttl(rule))
+            for rule in settings.rules
+        ]
+
+    def allows(self, bucket: str, key: str) -> bool:
+        """Whether a key is allowed; given a prefix, whether every key under it is ("" for the bucket)."""
+        if not self.restricted:
+            return True
+        # Outrider never resolves dot segments, but a store or a proxy before it might.
+        return key.startswith(self._prefixes.get(bucket, ())) and not _DOT_SEGMENT.search(key)
+
+    def allows_part_of(self, bucket: str) -> bool:
+        return not self.restricted or bucket in self._prefixes
+
+    def ttl(self, bucket: str, key: str) -> float | None:
+        """Seconds for which a version is trusted, by the first rule that matches. None means bypass."""
+        ttl: float | None = self._default_ttl
+        for bucket_matches, key_matches, ruled in self._rules:
+            if bucket_matches(bucket) and key_matches(key):
+                ttl = ruled
+                break
+        if ttl and key.endswith(COMMIT_POINTERS) and key.rpartition("/")[2] in COMMIT_POINTERS:
+            return 0.0
+        return ttl
+
+    def _ttl(self, rule: Rule) -> float | None:
+        if rule.bypass:
+            return None
+        if rule.immutable:
+            return math.inf
+        return self._default_ttl if rule.ttl is None else rule.ttl

@@ -1,0 +1,78 @@
+"""Reading a page of ListObjects, V1 or V2. The client gets the origin's bytes; this only learns from them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+from urllib.parse import unquote_plus
+from xml.etree.ElementTree import Element
+
+from outrider.s3.documents import local_name, parse_document
+from outrider.s3.errors import S3Error
+
+
+class Listed(NamedTuple):
+    key: str
+    size: int
+    etag: str  # quoted, as in the header; "" if the store lists none
+    modified: int  # epoch seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    bucket: str
+    prefix: str
+    delimiter: str
+    objects: Sequence[Listed]
+    prefixes: Sequence[str]
+    after: str  # start-after or marker
+    continued: bool  # it had a continuation token, so where it starts is unknown
+    truncated: bool
+
+
+def parse_listing(bucket: str, params: Mapping[str, str], body: bytes) -> Page | None:
+    """The page that answers a listing with these parameters, or None if the body is not one."""
+    try:
+        root = parse_document(body)
+        if local_name(root) != "ListBucketResult":
+            return None
+        space = root.tag.removesuffix("ListBucketResult")
+        # The reply decides, not the request: some stores ignore encoding-type.
+        encoded = root.findtext(space + "EncodingType") == "url"
+        objects = _objects(root, space, encoded)
+        prefixes = [entry.findtext(space + "Prefix", "") for entry in root.findall(space + "CommonPrefixes")]
+        if encoded:
+            prefixes = [unquote_plus(prefix, errors="strict") for prefix in prefixes]
+    except (S3Error, ValueError, OverflowError):
+        return None
+    # With max-keys=0 S3 calls an empty page complete, whatever the bucket holds.
+    asked_for_none = not params.get("max-keys", "1").strip("0")
+    return Page(
+        bucket=bucket,
+        prefix=params.get("prefix", ""),
+        delimiter=params.get("delimiter", ""),
+        objects=objects,
+        prefixes=prefixes,
+        after=params.get("start-after" if params.get("list-type") == "2" else "marker", ""),
+        continued=bool(params.get("continuation-token")),
+        truncated=asked_for_none or root.findtext(space + "IsTruncated") != "false",
+    )
+
+
+def _objects(root: Element, space: str, encoded: bool) -> list[Listed]:
+    key_tag, size_tag, etag_tag, time_tag = (space + tag for tag in ("Key", "Size", "ETag", "LastModified"))
+    objects = []
+    for entry in root.findall(space + "Contents"):
+        key, size = entry.findtext(key_tag), int(entry.findtext(size_tag, ""))
+        if not key or size < 0:
+            raise ValueError("an entry has no key or a negative size")
+        if encoded and ("%" in key or "+" in key):
+            key = unquote_plus(key, errors="strict")
+        etag = entry.findtext(etag_tag, "")
+        if etag and not etag.endswith('"'):
+            etag = f'"{etag}"'
+        moment = datetime.fromisoformat(entry.findtext(time_tag, ""))
+        if moment.tzinfo is None:
+            moment = moment.replace(tzinfo=UTC)
+        objects.append(Listed(key, size, etag, int(moment.timestamp())))
+    return objects

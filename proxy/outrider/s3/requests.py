@@ -1,0 +1,220 @@
+"""What a request names, and whether the cache may answer it.
+
+Keys are decoded once and never normalised. A read is cacheable only if every query parameter and
+vendor header in it is understood; anything else is for the origin to answer.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from types import MappingProxyType
+from typing import NamedTuple
+from urllib.parse import unquote_to_bytes
+
+from multidict import CIMultiDictProxy
+
+from outrider.s3.conditions import Conditions
+from outrider.s3.errors import S3Error
+from outrider.s3.names import Headers, Name
+from outrider.s3.ranges import ByteRange, parse_range
+
+# Wide enough for us-east-1's legacy names, and narrow enough that none is a path or holds a host's syntax.
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
+# No S3 operation takes more than about twenty, presigned.
+MAX_PARAMETERS = 100
+# Engines read one target many times over. The memo of parsed ones holds a few MiB at most.
+_MEMO_TARGETS, _MEMO_LENGTH = 2048, 400
+
+PRESIGNING = frozenset(
+    {
+        *("X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-SignedHeaders"),
+        *("X-Amz-Signature", "X-Amz-Security-Token", "X-Amz-Content-Sha256"),
+        *("AWSAccessKeyId", "Signature", "Expires", "x-amz-security-token"),
+    }
+)
+_READ_PARAMETERS = PRESIGNING | {"x-id", "versionId"}
+_CARRIED = ("x-amz-expected-bucket-owner", "x-amz-request-payer")
+_VENDORS = ("x-amz-", "x-minio-", "x-goog-", "x-rgw-")
+_HARMLESS = frozenset(
+    {"x-amz-date", "x-amz-content-sha256", "x-amz-security-token", "x-amz-user-agent", "x-amz-te"}
+    | {"x-amz-api-version", "x-amz-checksum-mode", *_CARRIED}
+)
+_CONDITIONS = ("if-match", "if-unmodified-since", "if-none-match", "if-modified-since")
+
+
+class Target(NamedTuple):
+    """A parsed request target. `path` and `query` are as sent; `key_path` is the key's part of `path`."""
+
+    bucket: str
+    key: str
+    path: str
+    query: str
+    key_path: str
+    params: Mapping[str, str]
+    name: Name | None  # None unless a GET of this target is a plain read of one object
+
+
+class S3Request:
+    __slots__ = ("bucket", "headers", "key", "key_path", "method", "name", "params", "path", "query")
+
+    def __init__(self, method: str, target: Target, headers: CIMultiDictProxy[str]) -> None:
+        self.method = method
+        self.headers = headers
+        self.bucket, self.key, self.path, self.query, self.key_path, self.params, self.name = target
+
+    @property
+    def client(self) -> str:
+        """The User-Agent's first word, which tells engines apart."""
+        return self.headers.get("User-Agent", "").partition(" ")[0][:64]
+
+    @property
+    def carried(self) -> Headers:
+        """The headers that must go with every fill made on this request's behalf."""
+        return tuple((name, self.headers[name]) for name in _CARRIED if name in self.headers)
+
+    @property
+    def keys(self) -> set[str]:
+        """Every key that a store might take this request to name: AWS reads a raw + as a space."""
+        return {self.key, decode(self.key_path[1:].replace("+", " "))}
+
+
+class Read(NamedTuple):
+    name: Name
+    head: bool
+    range: ByteRange | None
+    conditions: Conditions | None
+    carried: Headers
+    checksums: bool
+    no_cache: bool
+    client: str
+
+
+def parse_request(
+    method: str, target: str, headers: CIMultiDictProxy[str], domains: Sequence[str]
+) -> S3Request:
+    bucket = _hosted_bucket(headers.get("Host", ""), domains) if domains else ""
+    parse = _memoised_target if len(target) <= _MEMO_LENGTH else _parse_target
+    return S3Request(method, parse(target, bucket), headers)
+
+
+def cacheable_read(request: S3Request) -> Read | None:
+    """The read that this request makes, or None if it must be forwarded."""
+    name, method, headers = request.name, request.method, request.headers
+    if name is None or method not in ("GET", "HEAD"):
+        return None
+    shape = _header_shape("\n".join(headers))
+    if shape is None:
+        return None
+    span = conditions = None
+    if shape.ranged and (span := parse_range(headers["Range"])) is None:
+        return None
+    if shape.conditional:
+        conditions = Conditions(*map(headers.get, _CONDITIONS))
+        if not conditions.portable:
+            return None
+    if shape.checksums and headers["x-amz-checksum-mode"] != "ENABLED":
+        return None
+    if shape.sized and headers["Content-Length"] != "0":
+        return None
+    carried = request.carried if shape.carries else ()
+    no_cache = shape.directed and _wants_revalidation(headers)
+    return Read(name, method == "HEAD", span, conditions, carried, shape.checksums, no_cache, request.client)
+
+
+def decode(text: str) -> str:
+    """Percent-decode part of a target, strictly."""
+    if "%" not in text and text.isascii():
+        return text
+    try:
+        if not _BAD_ESCAPE.search(text):
+            return unquote_to_bytes(text.encode(errors="surrogateescape")).decode()
+    except UnicodeError:
+        pass
+    raise S3Error(400, "InvalidURI", f"Couldn't parse the URI: {text[:200]!r} is not percent-encoded UTF-8.")
+
+
+def parse_query(query: str) -> dict[str, str]:
+    """Decoded parameters. One that is given two values is refused, since stores differ on which counts."""
+    params: dict[str, str] = {}
+    fields = query.replace("+", " ").split("&")
+    if len(fields) > MAX_PARAMETERS:
+        raise S3Error(400, "InvalidArgument", f"The query has more than {MAX_PARAMETERS} parameters.")
+    for field in filter(None, fields):
+        name, _, value = map(decode, field.partition("="))
+        if params.setdefault(name, value) != value:
+            raise S3Error(400, "InvalidArgument", f"The query gives {name[:200]!r} two different values.")
+    return params
+
+
+def host_name(host: str) -> str:
+    """A Host header without its port, brackets or final dot, in lower case."""
+    if host.startswith("["):
+        return host[1:].partition("]")[0].lower()
+    return host.partition(":")[0].removesuffix(".").lower()
+
+
+def _hosted_bucket(host: str, domains: Sequence[str]) -> str:
+    name = host_name(host)
+    if name in domains:
+        return ""
+    return min((name[: -len(d) - 1] for d in domains if name.endswith("." + d)), key=len, default="")
+
+
+def _parse_target(target: str, bucket: str) -> Target:
+    path, _, query = target.partition("?")
+    if not path.startswith("/"):
+        raise S3Error(400, "InvalidURI", "The target must be a path: Outrider is an endpoint, not a proxy.")
+    key_path = path
+    if not bucket:
+        first, slash, rest = path[1:].partition("/")
+        bucket, key_path = decode(first), slash + rest
+    if (bucket or path != "/") and not _BUCKET.fullmatch(bucket):
+        raise S3Error(400, "InvalidBucketName", f"The bucket name {bucket[:255]!r} is not valid.")
+    key = decode(key_path[1:])
+    params = parse_query(query) if query else {}
+    # Stores differ on a raw plus, and some drop a key's leading slashes: either would be an alias.
+    plain = key and "+" not in key_path and not key.startswith("/")
+    name = None
+    if plain and params.keys() <= _READ_PARAMETERS and params.get("versionId") != "":
+        name = Name(bucket, key, params.get("versionId", ""))
+    return Target(bucket, key, path, query, key_path, MappingProxyType(params), name)
+
+
+_memoised_target = lru_cache(_MEMO_TARGETS)(_parse_target)
+
+
+class _Shape(NamedTuple):
+    """Which headers of interest a request has. A client sends the same names every time."""
+
+    ranged: bool
+    conditional: bool
+    carries: bool
+    checksums: bool
+    directed: bool
+    sized: bool
+
+
+@lru_cache(128)
+def _header_shape(joined_names: str) -> _Shape | None:
+    listed = joined_names.lower().split("\n")
+    names = set(listed)
+    if any(name.startswith(_VENDORS) for name in names - _HARMLESS):
+        return None
+    if names & {"if-range", "origin", "transfer-encoding"}:
+        return None
+    if any(listed.count(name) > 1 for name in ("range", *_CONDITIONS, *_CARRIED)):
+        return None
+    return _Shape(
+        ranged="range" in names,
+        conditional=not names.isdisjoint(_CONDITIONS),
+        carries=not names.isdisjoint(_CARRIED),
+        checksums="x-amz-checksum-mode" in names,
+        directed="cache-control" in names or "pragma" in names,
+        sized="content-length" in names,
+    )
+
+
+def _wants_revalidation(headers: CIMultiDictProxy[str]) -> bool:
+    text = ",".join([*headers.getall("Cache-Control", ()), *headers.getall("Pragma", ())])
+    return any(part.strip() in ("no-cache", "no-store", "max-age=0") for part in text.lower().split(","))
