@@ -1,0 +1,98 @@
+"""The RAM tier's memory: one mapping, handed out in runs of pages.
+
+One fixed mapping makes the budget hard, since nothing depends on malloc giving memory back. An
+allocation is one run where one fits and several otherwise, so free memory is always usable.
+"""
+
+import ctypes
+import mmap
+import sys
+from contextlib import suppress
+
+from sortedcontainers import SortedList
+
+PAGE = 4096
+Run = tuple[int, int]  # offset, length
+
+_MADV_POPULATE_WRITE = 23  # Linux 5.14; older kernels refuse it, and pages are then mapped on first use
+
+
+def pages(count: int) -> int:
+    """`count` bytes, rounded up to whole pages."""
+    return -(-count // PAGE) * PAGE
+
+
+class Arena:
+    def __init__(self, size: int) -> None:
+        self.size = self.free = size - size % PAGE
+        self.high_water = 0
+        self._mapping = mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        if sys.platform == "linux":
+            with suppress(OSError):  # a kernel without huge pages
+                self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        self._memory = memoryview(self._mapping)
+        self._by_length = SortedList()
+        self._length_at: dict[int, int] = {}
+        self._start_before: dict[int, int] = {}
+        self._add(0, self.size)
+
+    def allocate(self, count: int) -> list[Run]:
+        """Take `count` bytes, which the caller has seen to be free. Best fit keeps fresh pages for last."""
+        need = pages(count)
+        assert need <= self.free
+        self.free -= need
+        runs = []
+        while need:
+            fit = min(self._by_length.bisect_left((need, 0)), len(self._by_length) - 1)
+            length, start = self._by_length[fit]
+            self._remove(start, length)
+            if length > need:
+                self._add(start + need, length - need)
+                length = need
+            runs.append((start, length))
+            self.high_water = max(self.high_water, start + length)
+            need -= length
+        return runs
+
+    def release(self, runs: list[Run]) -> None:
+        for start, length in runs:
+            self.free += length
+            end = start + length
+            if (after := self._length_at.get(end)) is not None:
+                self._remove(end, after)
+                end += after
+            if (before := self._start_before.get(start)) is not None:
+                self._remove(before, start - before)
+                start = before
+            self._add(start, end - start)
+
+    def views(self, runs: list[Run], first: int, last: int) -> list[memoryview]:
+        """Bytes `first` to `last` of an allocation."""
+        if len(runs) == 1:
+            start = runs[0][0]
+            return [self._memory[start + first : start + last]]
+        views = []
+        for start, length in runs:
+            if first < length and last > 0:
+                views.append(self._memory[start + max(first, 0) : start + min(last, length)])
+            first -= length
+            last -= length
+        return views
+
+    def map_pages(self, start: int, end: int) -> None:
+        """Take the first-touch page faults now, not during a fill. Changes no byte; safe from a thread."""
+        if sys.platform == "linux":
+            address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
+            # mmap.madvise would hold the GIL throughout.
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(address + start), ctypes.c_size_t(end - start), _MADV_POPULATE_WRITE
+            )
+
+    def _add(self, start: int, length: int) -> None:
+        self._by_length.add((length, start))
+        self._length_at[start] = length
+        self._start_before[start + length] = start
+
+    def _remove(self, start: int, length: int) -> None:
+        self._by_length.remove((length, start))
+        del self._length_at[start], self._start_before[start + length]

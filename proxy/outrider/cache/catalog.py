@@ -1,0 +1,208 @@
+"""Which version each key has, and how recently the origin said so. No I/O and no clock.
+
+Every observation is stamped with the time its request was sent, and counts only if that is after the
+key's last observation and the end of its last write. An entry is made before its first request goes
+out, so a write or listing that overtakes the request always finds something to stamp.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from email.utils import mktime_tz, parsedate_tz
+
+from sortedcontainers import SortedList
+
+from outrider.cache.extents import Version
+from outrider.cache.lower import Identity
+from outrider.origin.connection import Response
+from outrider.s3.listings import Page
+from outrider.s3.names import Headers, Name
+
+NEVER = float("-inf")
+# A write whose outcome is unknown may still commit; this outlasts the stores' own request timeouts.
+DOUBT_SECONDS = 300.0
+_MAX_DOUBTED = 10_000
+_ENTRY_BYTES = 1100
+_HEADER_BYTES = 170
+_STORED_BYTES = 220
+
+
+class Entry:
+    __slots__ = ("confirmed", "lookup", "name", "observed", "unusable_until", "version", "weight")
+
+    def __init__(self, name: Name) -> None:
+        self.name = name
+        self.version: Version | None = None
+        self.confirmed = NEVER
+        self.observed = NEVER
+        self.unusable_until = NEVER  # the origin's replies for it cannot be cached
+        self.lookup: asyncio.Future[Response | Exception | None] | None = None
+        self.weight = 0
+
+
+class Catalog:
+    def __init__(self, capacity: int, retire: Callable[[Version], None]) -> None:
+        self._capacity = capacity
+        self._retire = retire
+        self._entries: OrderedDict[Name, Entry] = OrderedDict()
+        self._names = SortedList()
+        self._weight = 0
+        self._writing: dict[tuple[str, str], int] = {}
+        self._doubted: OrderedDict[tuple[str, str], float] = OrderedDict()
+        self._all_doubted_until = NEVER
+
+    def trusted(self, name: Name, carried: Headers, now: float, ttl: float) -> Version | None:
+        """The version that a request arriving at `now` may be answered from."""
+        entry = self._entries.get(name)
+        if entry is None or (version := entry.version) is None or version.carried != carried:
+            return None
+        if self._writing and name[:2] in self._writing:
+            return None
+        if self._doubted and now < self._doubted.get(name[:2], self._all_doubted_until):
+            ttl = 0
+        if entry.confirmed < now - ttl or entry.confirmed == NEVER:
+            return None
+        self._entries.move_to_end(name)
+        return version
+
+    def last_known(self, name: Name) -> Version | None:
+        entry = self._entries.get(name)
+        return entry.version if entry else None
+
+    def entry(self, name: Name, now: float) -> Entry | None:
+        """The entry to look a key up into; None while it is being written or cannot be cached."""
+        if name[:2] in self._writing:
+            return None
+        entry = self._entries.get(name)
+        if entry is None:
+            entry = Entry(name)
+            self._weigh(entry)  # evicts first, so never the new entry
+            self._entries[name] = entry
+            self._names.add(name)
+        return entry if now >= entry.unusable_until else None
+
+    def observe(self, identity: Identity, headers: Headers, carried: Headers, sent: float) -> Version | None:
+        """Record what a response said. Returns the version, unless the news is out of date."""
+        entry = self._entries.get(identity.name)
+        if entry is None or identity.name[:2] in self._writing:
+            return None
+        version = entry.version
+        same = version is not None and version.identity == identity
+        if sent <= entry.observed:
+            return version if same else None
+        if version is None or not same:
+            self._clear(entry, sent)
+            version = entry.version = Version(identity)
+        entry.confirmed = entry.observed = sent
+        version.carried = carried
+        if version.headers != headers:
+            version.headers, version.checksums, version.rendered = headers, None, None
+            self._entries.move_to_end(identity.name)
+            self._weigh(entry)
+        return version
+
+    def drop(self, name: Name, sent: float, unusable_until: float = NEVER) -> None:
+        """The origin no longer has the version that we knew."""
+        entry = self._entries.get(name)
+        if entry is not None and sent >= entry.observed:
+            self._clear(entry, sent)
+            entry.unusable_until = unusable_until
+
+    def distrust(self, name: Name) -> None:
+        """Keep the bytes, but ask the origin before using them."""
+        if (entry := self._entries.get(name)) is not None:
+            entry.confirmed = NEVER
+
+    def reweigh(self, version: Version) -> None:
+        entry = self._entries.get(version.name)
+        if entry is not None and entry.version is version:
+            self._weigh(entry)
+
+    def write_began(self, bucket: str, key: str) -> None:
+        self._writing[bucket, key] = self._writing.get((bucket, key), 0) + 1
+
+    def write_ended(self, bucket: str, key: str, certain: bool, now: float) -> None:
+        if (others := self._writing.pop((bucket, key)) - 1) > 0:
+            self._writing[bucket, key] = others
+        for name in list(self._names.irange((bucket, key), (bucket, key + "\0"))):
+            self._clear(self._entries[name], now)
+        if not certain:
+            self._doubted[bucket, key] = now + DOUBT_SECONDS
+            self._doubted.move_to_end((bucket, key))
+            if len(self._doubted) > _MAX_DOUBTED:
+                self._all_doubted_until = self._doubted.popitem(last=False)[1]
+
+    def drop_prefix(self, bucket: str, prefix: str, now: float) -> None:
+        for name in list(self._under(bucket, prefix, prefix)):
+            self._clear(self._entries[name], now)
+
+    def listed(self, page: Page, sent: float) -> None:
+        """Renew the entries that a listing confirms, and drop those that it contradicts."""
+        listed = {item.key: item for item in page.objects}
+        folders = set(page.prefixes)
+        edges = [*listed, *folders]
+        if not edges and (page.continued or page.truncated):
+            return
+        first = min(edges) if page.continued else max(page.prefix, page.after and page.after + "\0")
+        last = max(edges) if page.truncated else None
+        resume: str | None = first
+        while resume is not None:
+            names, resume = self._under(page.bucket, page.prefix, resume), None
+            for name in names:
+                if last is not None and name.key > last:
+                    break
+                cut = name.key.find(page.delimiter, len(page.prefix)) if page.delimiter else -1
+                if cut >= 0 and (folder := name.key[: cut + len(page.delimiter)]) in folders:
+                    resume = max(folder + "\U0010ffff", name.key + "\0")  # the page says nothing of its keys
+                    break
+                entry = self._entries[name]
+                if name.version_id or sent <= entry.observed:
+                    continue
+                item, version = listed.get(name.key), entry.version
+                if item is None or version is None or (item.etag, item.size) != (version.etag, version.size):
+                    self._clear(entry, sent)
+                elif item.modified != _modified(version):
+                    entry.confirmed, entry.observed = NEVER, sent  # same bytes, perhaps other headers
+                elif entry.confirmed != NEVER:
+                    entry.confirmed = entry.observed = sent
+
+    def sweep(self, now: float) -> None:
+        while self._doubted and next(iter(self._doubted.values())) < now:
+            self._doubted.popitem(last=False)
+
+    def _under(self, bucket: str, prefix: str, first: str) -> Iterator[Name]:
+        for name in self._names.irange((bucket, first)):
+            if name.bucket != bucket or not name.key.startswith(prefix):
+                return
+            yield name
+
+    def _clear(self, entry: Entry, stamp: float) -> None:
+        version, entry.version = entry.version, None
+        entry.confirmed = entry.unusable_until = NEVER
+        entry.observed = max(entry.observed, stamp)
+        if version is not None:
+            self._retire(version)
+
+    def _weigh(self, entry: Entry) -> None:
+        weight = _ENTRY_BYTES + len(entry.name.key)
+        if (version := entry.version) is not None:
+            weight += sum(_HEADER_BYTES + 2 * len(value) for _, value in version.headers)
+            weight += _STORED_BYTES * len(version.stored)
+        self._weight += weight - entry.weight
+        entry.weight = weight
+        for _ in range(len(self._entries)):
+            if self._weight <= self._capacity:
+                break
+            name, oldest = next(iter(self._entries.items()))
+            if oldest.lookup is not None or oldest is entry:
+                self._entries.move_to_end(name)
+                continue
+            self._clear(oldest, NEVER)
+            self._weight -= oldest.weight
+            del self._entries[name]
+            self._names.remove(name)
+
+
+def _modified(version: Version) -> int | None:
+    parsed = parsedate_tz(version.header("last-modified"))
+    return mktime_tz(parsed) if parsed else None

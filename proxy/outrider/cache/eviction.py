@@ -1,0 +1,103 @@
+"""Which extent leaves RAM next: S3-FIFO, with a third queue for what was fetched ahead.
+
+An extent enters the small queue at its first read, and moves to the main queue only if it is read again
+before it reaches the end, or comes back soon after it left. So one pass over a large table displaces only
+itself. Unread extents wait apart, and go only when a client needs room that nothing else can give.
+"""
+
+from collections import OrderedDict
+
+from outrider.cache.extents import Extent
+
+AHEAD, SMALL, MAIN = 1, 2, 3
+MAX_REUSE = 3
+_SMALL_SHARE = 0.1
+# A ghost is the hash of an evicted extent; about 100 bytes each.
+_MAX_GHOSTS = 32_768
+
+
+class Eviction:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._queues: list[OrderedDict[Extent, None]] = [OrderedDict() for _ in range(4)]
+        self.weights = [0, 0, 0, 0]
+        self._ghosts: OrderedDict[int, int] = OrderedDict()
+        self._ghost_weight = 0
+
+    def add(self, extent: Extent) -> None:
+        """Take an extent that has landed and has not been read."""
+        self._enter(extent, AHEAD)
+
+    def first_read(self, extent: Extent) -> None:
+        returning = self._ghosts.pop(_ghost(extent), 0) if self._ghosts else 0
+        self._ghost_weight -= returning
+        self.remove(extent)
+        self._enter(extent, MAIN if returning else SMALL)
+
+    def give_up(self, extent: Extent) -> None:
+        """Nobody is expected to read this any more."""
+        if extent.queue == AHEAD:
+            self.remove(extent)
+            self._enter(extent, SMALL)
+
+    def remove(self, extent: Extent) -> None:
+        del self._queues[extent.queue][extent]
+        self.weights[extent.queue] -= extent.weight
+        extent.queue = 0
+
+    def victim(self, urgent: bool) -> Extent | None:
+        """The next extent to drop, still in its queue; None if every candidate is pinned."""
+        small_first = self.weights[SMALL] >= self._capacity * _SMALL_SHARE
+        victim = self._from_small() if small_first else None
+        victim = victim or self._from_main() or self._from_small() or self._from_main()
+        if victim is None and urgent:
+            # The newest was fetched for furthest ahead.
+            victim = next((extent for extent in reversed(self._queues[AHEAD]) if not extent.pins), None)
+        return victim
+
+    def by_heat(self) -> list[Extent]:
+        """The extents that clients have read, the most read first."""
+        read = [extent for queue in (MAIN, SMALL) for extent in reversed(self._queues[queue]) if extent.reads]
+        return sorted(read, key=lambda extent: -extent.reads)
+
+    def _from_small(self) -> Extent | None:
+        queue = self._queues[SMALL]
+        for _ in range(len(queue)):
+            extent = next(iter(queue))
+            if extent.reuse:
+                extent.reuse -= 1
+                self.remove(extent)
+                self._enter(extent, MAIN)
+            elif extent.pins:
+                queue.move_to_end(extent)
+            else:
+                if extent.reads:
+                    self._remember(extent)
+                return extent
+        return None
+
+    def _from_main(self) -> Extent | None:
+        queue = self._queues[MAIN]
+        for _ in range(len(queue) * (MAX_REUSE + 1)):
+            extent = next(iter(queue))
+            if not extent.reuse and not extent.pins:
+                return extent
+            extent.reuse = max(0, extent.reuse - 1)
+            queue.move_to_end(extent)
+        return None
+
+    def _enter(self, extent: Extent, queue: int) -> None:
+        self._queues[queue][extent] = None
+        self.weights[queue] += extent.weight
+        extent.queue = queue
+
+    def _remember(self, extent: Extent) -> None:
+        ghost = _ghost(extent)
+        self._ghost_weight += extent.weight - self._ghosts.get(ghost, 0)
+        self._ghosts[ghost] = extent.weight
+        while self._ghost_weight > self._capacity or len(self._ghosts) > _MAX_GHOSTS:
+            self._ghost_weight -= self._ghosts.popitem(last=False)[1]
+
+
+def _ghost(extent: Extent) -> int:
+    return hash((extent.version.identity, extent.start))

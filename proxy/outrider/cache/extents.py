@@ -1,0 +1,133 @@
+"""A version of an object, and the extents that hold its bytes.
+
+A version's extents never overlap, whether ready or still filling: that is the single flight. Each one
+also matches a stored extent exactly or overlaps none.
+"""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Literal, Protocol
+
+from outrider.cache.arena import Run
+from outrider.cache.lower import Identity, Stored
+from outrider.s3.names import Headers
+
+Tier = Literal["ram", "disk", "origin"]
+
+_START = attrgetter("start")
+
+
+class Listener(Protocol):
+    """Told what becomes of the extents that were fetched ahead for it."""
+
+    def claimed(self, extent: "Extent") -> None: ...
+
+    def landed(self, extent: "Extent") -> None: ...
+
+    def wanted(self, extent: "Extent") -> None:
+        """A client is reading it, or waiting for its fill."""
+
+    def delivered(self, count: int) -> None:
+        """This many of its bytes went to a client for the first time."""
+
+    def dropped(self, extent: "Extent") -> None: ...
+
+
+class Extent:
+    __slots__ = (
+        "end", "error", "first_read", "listener", "pins", "queue", "ready", "reads", "reuse", "runs",
+        "source", "start", "unsent", "version", "waiters", "weight",
+    )  # fmt: skip
+
+    def __init__(self, version: "Version", start: int, end: int, runs: list[Run], weight: int) -> None:
+        self.version = version
+        self.start = start
+        self.end = end
+        self.runs = runs
+        self.weight = weight
+        self.ready = False
+        self.error: Exception | None = None
+        self.waiters: list[asyncio.Future[None]] | None = None
+        self.pins = 1  # its fill's; memory is reused only at zero
+        self.queue = 0  # which eviction queue holds it
+        self.reuse = 0  # eviction's count of recent re-reads
+        self.reads = 0
+        self.first_read = -1  # where the first read began, to tell a re-read from a read of another part
+        self.unsent = end - start
+        self.source: Tier = "origin"
+        self.listener: Listener | None = None
+
+
+class Version:
+    __slots__ = (
+        "carried", "checksums", "etag", "exact", "extents", "headers", "identity", "name", "rendered",
+        "size", "starts", "stored",
+    )  # fmt: skip
+
+    def __init__(self, identity: Identity) -> None:
+        self.identity = identity
+        self.name, self.etag, self.size = identity
+        self.headers: Headers = ()
+        self.checksums: Headers | None = None  # None until the origin has been asked for them
+        self.rendered: bytes | None = None  # the server's encoding of `headers`
+        self.carried: Headers = ()  # what the origin was last asked with, and fills must send
+        self.exact = False  # its readers ask for just what they need, so tiny reads are not rounded up
+        self.starts: list[int] = []
+        self.extents: list[Extent] = []
+        self.stored: list[Stored] = []
+
+    def header(self, name: str) -> str:
+        return next((value for header, value in self.headers if header.lower() == name), "")
+
+    def at(self, position: int) -> Extent | None:
+        index = bisect_right(self.starts, position) - 1
+        if index >= 0 and position < (extent := self.extents[index]).end:
+            return extent
+        return None
+
+    def within(self, start: int, end: int) -> list[Extent]:
+        """The extents that overlap a range."""
+        first = bisect_right(self.starts, start) - 1
+        if first < 0 or self.extents[first].end <= start:
+            first += 1
+        return self.extents[first : bisect_right(self.starts, end - 1)]
+
+    def gaps(self, start: int, end: int) -> list[tuple[int, int]]:
+        """The parts of a range that are neither in RAM nor on their way."""
+        gaps = []
+        for extent in self.within(start, end):
+            if extent.start > start:
+                gaps.append((start, extent.start))
+            start = extent.end
+        if start < end:
+            gaps.append((start, end))
+        return gaps
+
+    def sources(self, start: int, end: int) -> Iterator[tuple[int, int, Stored | None]]:
+        """Cut a gap into whole stored extents, which may reach past it, and ranges for the origin."""
+        index = max(0, bisect_right(self.stored, start, key=_START) - 1)
+        while index < len(self.stored) and (stored := self.stored[index]).start < end:
+            if stored.end > start:
+                if stored.start > start:
+                    yield start, stored.start, None
+                yield stored.start, stored.end, stored
+                start = stored.end
+            index += 1
+        if start < end:
+            yield start, end, None
+
+    def stored_at(self, start: int) -> Stored | None:
+        index = bisect_right(self.stored, start, key=_START) - 1
+        return self.stored[index] if index >= 0 and self.stored[index].start == start else None
+
+    def add(self, extent: Extent) -> None:
+        index = bisect_right(self.starts, extent.start)
+        self.starts.insert(index, extent.start)
+        self.extents.insert(index, extent)
+
+    def remove(self, extent: Extent) -> None:
+        index = bisect_right(self.starts, extent.start) - 1
+        assert self.extents[index] is extent
+        del self.starts[index], self.extents[index]

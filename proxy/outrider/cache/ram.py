@@ -1,0 +1,147 @@
+"""The RAM tier: an extent's life from claim to eviction, under one hard budget.
+
+An extent is claimed (pinned by its fill), then lands or fails, and is at last dropped. Its memory is
+reused only once it is dropped and nothing pins it.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from outrider.cache.arena import PAGE, Arena, pages
+from outrider.cache.eviction import AHEAD, MAX_REUSE, Eviction
+from outrider.cache.extents import Extent, Listener, Version
+from outrider.metrics import Metrics
+
+# Small enough that a reader starts on a part while the rest arrives, large enough that book-keeping is
+# a few percent of the copy.
+MAX_EXTENT = 1 << 20
+# Extents that are filling or unread may take this much of the tier; the rest keeps what is re-read.
+_AHEAD_SHARE = 1 / 3
+# An extent's record and its version's take up to 2 KiB outside the arena, so their number is capped.
+_BYTES_PER_EXTENT = 64 << 10
+_MIN_EXTENTS = 4096
+
+
+class RamTier:
+    def __init__(self, size: int, metrics: Metrics) -> None:
+        self.arena = Arena(size)
+        self.eviction = Eviction(self.arena.size)
+        self.extent_size = max(PAGE, min(MAX_EXTENT, self.arena.size // 8 // PAGE * PAGE))
+        self.ahead_limit = int(self.arena.size * _AHEAD_SHARE)
+        self.filling = 0
+        self._count = 0
+        self._max_count = _MIN_EXTENTS + size // _BYTES_PER_EXTENT
+        self._turn = asyncio.Lock()
+        self._freed = asyncio.Event()
+        self._evictions = metrics.counter("outrider_evictions_total", "Extents evicted.", tier="ram")
+        description = "Object bytes in RAM."
+        metrics.gauge("outrider_memory_bytes", description, lambda: self.filling, state="filling")
+        metrics.gauge("outrider_memory_bytes", description, lambda: self.used - self.filling, state="cached")
+
+    @property
+    def used(self) -> int:
+        return self.arena.size - self.arena.free
+
+    def claim(
+        self, version: Version, start: int, end: int, urgent: bool, listener: Listener | None
+    ) -> Extent | None:
+        """Make room and claim a gap, or return None at once. Only a response's next extent is urgent."""
+        weight = pages(end - start)
+        if not urgent and (
+            self._turn.locked() or self.filling + self.eviction.weights[AHEAD] + weight > self.ahead_limit
+        ):
+            return None
+        while self.arena.free < weight or self._count >= self._max_count:
+            victim = self.eviction.victim(urgent)
+            if victim is None:
+                return None
+            self._evictions.value += 1
+            self.drop(victim)
+        extent = Extent(version, start, end, self.arena.allocate(weight), weight)
+        self._count += 1
+        self.filling += weight
+        version.add(extent)
+        if listener is not None:
+            extent.listener = listener
+            listener.claimed(extent)
+        return extent
+
+    async def wait_for_room(self, attempt: Callable[[], bool]) -> None:
+        """Wait, in turn, until `attempt` succeeds. The caller must hold no pin."""
+        async with self._turn:
+            while not attempt():
+                self._freed.clear()
+                await self._freed.wait()
+
+    def land(self, extent: Extent) -> None:
+        extent.ready = True
+        self.eviction.add(extent)
+        if extent.listener is not None:
+            extent.listener.landed(extent)
+        self._settle(extent)
+
+    def fail(self, extent: Extent, error: Exception | None) -> None:
+        """Withdraw a claim. With no error, a waiter just asks again."""
+        extent.error = error
+        self._unlist(extent)
+        self._settle(extent)
+
+    def drop(self, extent: Extent) -> None:
+        self.eviction.remove(extent)
+        self._unlist(extent)
+        if not extent.pins:
+            self._free(extent)
+
+    def unpin(self, extent: Extent) -> None:
+        extent.pins -= 1
+        if not extent.pins:
+            if not extent.queue:
+                self._free(extent)
+            self._freed.set()
+
+    def views(self, extent: Extent, start: int, end: int) -> list[memoryview]:
+        """The memory of a range within an extent. Valid until the next claim, unless it is pinned."""
+        return self.arena.views(extent.runs, start - extent.start, end - extent.start)
+
+    def note_read(self, extent: Extent, start: int, count: int) -> bool:
+        """Count bytes sent to a client. True if this began a pass over the extent, first or later."""
+        if not extent.reads:
+            extent.first_read = start
+            if extent.queue:
+                self.eviction.first_read(extent)
+        elif start == extent.first_read or not extent.unsent:
+            if extent.reuse < MAX_REUSE:
+                extent.reuse += 1
+            if start != extent.first_read:
+                return False
+            extent.reads += 1
+            return True
+        count = min(count, extent.unsent)
+        extent.unsent -= count
+        if extent.listener is not None:
+            extent.listener.wanted(extent)
+            extent.listener.delivered(count)
+            if not extent.unsent:
+                extent.listener = None
+        first, extent.reads = not extent.reads, extent.reads or 1
+        return first
+
+    def _settle(self, extent: Extent) -> None:
+        self.filling -= extent.weight
+        for waiter in extent.waiters or ():
+            if not waiter.done():
+                waiter.set_result(None)
+        extent.waiters = None
+        self.unpin(extent)
+
+    def _unlist(self, extent: Extent) -> None:
+        extent.version.remove(extent)
+        listener, extent.listener = extent.listener, None
+        if listener is not None:
+            listener.dropped(extent)
+
+    def _free(self, extent: Extent) -> None:
+        self.arena.release(extent.runs)
+        extent.runs = []
+        self._count -= 1
+        self._freed.set()
