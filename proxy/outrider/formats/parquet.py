@@ -16,8 +16,9 @@ from pyarrow._parquet import ParquetReader
 from outrider.formats.errors import Skipped
 from outrider.formats.layout import ENCRYPTED_MAGIC, MAGIC, TRAILER_BYTES, footer_length
 
-# A parsed footer takes about 15 times its size, so this keeps some 15 MiB.
+# A parsed footer takes about 15 times its size, and 100 KiB at the least, so this keeps at most 15 MiB.
 KEPT_FOOTER_BYTES = 1 << 20
+KEPT_FOOTERS = 32
 # The leaves of recent schemas, by their encoded size: hundreds of ordinary ones, or ten of 2,000 columns.
 KEPT_SCHEMA_BYTES = 1 << 20
 # Writers truncate bounds to 64 bytes or drop them at 4 KiB; a long one is not worth its memory.
@@ -111,7 +112,7 @@ class Footers:
         metadata = self._parsed.get(key)
         if metadata is None:
             metadata = open_parquet(footer).metadata
-            self._parsed.put(key, metadata, len(footer))
+            self._parsed.put(key, metadata, max(len(footer), KEPT_FOOTER_BYTES // KEPT_FOOTERS))
         return metadata
 
     def _leaves(self, schema: Any) -> tuple[bytes, str]:
