@@ -1,0 +1,114 @@
+"""`outrider serve`: the process around a Sidecar, from its settings to its signals."""
+
+import asyncio
+import contextlib
+import json
+import os
+import resource
+import signal
+import socket
+from typing import Annotated
+
+import structlog
+import uvloop
+from cyclopts import Parameter
+
+from outrider import logs
+from outrider.cli.options import SettingFlags
+from outrider.config import ConfigError, Settings, format_size, load, memory
+
+# macOS reports no hard limit, yet refuses anything above this.
+_OPEN_FILES_WITHOUT_A_LIMIT = 10240
+
+
+def serve(
+    *, flags: SettingFlags = SettingFlags(), parent_fd: Annotated[int | None, Parameter(show=False)] = None
+) -> None:
+    """Run the sidecar until SIGTERM or SIGINT, then drain. A second signal ends it at once.
+
+    Each flag is also an OUTRIDER_* variable and a key of the TOML file.
+    """
+    if parent_fd is None:
+        _run(flags.load(), None)
+        return
+    # Launched by `outrider.sidecar()`, which sends the settings and is told the ports or the error.
+    with socket.socket(fileno=parent_fd) as parent, parent.makefile("rb") as stream:
+        parent.set_inheritable(False)
+        try:
+            _run(load(json.loads(stream.readline() or "{}"), file=flags.config), parent)
+        except ConfigError as error:
+            _tell(parent, {"error": str(error)})
+            raise SystemExit(1) from None
+
+
+def _tell(parent: socket.socket, message: dict[str, str]) -> None:
+    with contextlib.suppress(ConnectionError):
+        parent.sendall(json.dumps(message).encode() + b"\n")
+
+
+def _run(settings: Settings, parent: socket.socket | None) -> None:
+    logs.configure(settings)
+    _allow_open_files()
+    _warn_of_memory_limit(settings)
+    uvloop.run(_serve(settings, parent))
+
+
+async def _serve(settings: Settings, parent: socket.socket | None) -> None:
+    log = structlog.get_logger()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    signalled = False
+
+    def on_signal(number: int) -> None:
+        nonlocal signalled
+        if signalled:
+            os._exit(128 + number)
+        signalled = True
+        stop.set()
+
+    def on_orphaned(fd: int) -> None:
+        loop.remove_reader(fd)
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, on_signal, number)
+    # After the handlers: this import is most of start-up, and as PID 1 we would ignore an unhandled SIGTERM.
+    from outrider.app import Sidecar
+
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            sidecar = await stack.enter_async_context(Sidecar(settings))
+        except OSError as error:
+            raise ConfigError(
+                f"cannot start with --listen {settings.listen} --admin-listen {settings.admin_listen}: {error}"
+            ) from None
+        urls = {
+            "endpoint": f"{'https' if settings.tls_cert else 'http'}://{sidecar.address.reachable}",
+            "admin": f"http://{sidecar.admin_address.reachable}",
+        }
+        log.info("serving", **urls, upstream=settings.upstream or "AWS S3", ram=format_size(settings.ram))
+        if parent:
+            _tell(parent, urls)
+            loop.add_reader(parent.fileno(), on_orphaned, parent.fileno())
+        await stop.wait()
+        log.info("draining")
+    log.info("stopped")
+
+
+def _allow_open_files() -> None:
+    """The usual soft limit of 1,024 is below the default number of client connections alone."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES_WITHOUT_A_LIMIT if hard == resource.RLIM_INFINITY else hard
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _warn_of_memory_limit(settings: Settings) -> None:
+    limit = memory.cgroup_limit()
+    needed = settings.ram + memory.OVERHEAD + (settings.parser_memory if settings.prefetch else 0)
+    if limit and needed > limit:
+        structlog.get_logger().warning(
+            "the memory limit may kill this process; lower --ram or --parser-memory",
+            limit=format_size(limit),
+            needed=format_size(needed),
+        )

@@ -1,0 +1,184 @@
+"""The admin port.
+
+Health and metrics name no object, and are open to whoever reaches the port. Every other route, whoever
+adds it, is private: it needs the admin token if one is set, and off loopback it is closed until one is.
+What decides is the address that we listen on, never the peer's: a mesh delivers remote traffic locally.
+"""
+
+import base64
+import hmac
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib import resources
+from typing import Protocol
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from outrider.config import Address, ConfigError, Settings
+from outrider.metrics import Metrics
+from outrider.s3.errors import S3Error
+from outrider.server.guards import check_local
+from outrider.server.status import Scans, snapshot
+
+_PUBLIC = frozenset({"/healthz", "/readyz", "/metrics"})
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/status.css": ("status.css", "text/css"),
+    "/status.js": ("status.js", "text/javascript"),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+        "base-uri 'none'; frame-ancestors 'none'"
+    ),
+}
+# A hint that names tens of thousands of files fits.
+MAX_BODY = 4 * 1024 * 1024
+# Admin calls are short, and must not use up the time that S3 requests have to drain.
+_SHUTDOWN_SECONDS = 1.0
+
+
+class Evictor(Protocol):
+    async def evict(self, bucket: str, prefix: str) -> int: ...
+
+
+def refusal(status: int, message: str) -> web.Response:
+    """How every admin route reports an error."""
+    return web.json_response({"error": message}, status=status)
+
+
+class AdminServer:
+    def __init__(
+        self,
+        settings: Settings,
+        metrics: Metrics,
+        cache: Evictor,
+        prefetcher: Scans | None,
+        ready: Callable[[], bool],
+    ) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._cache = cache
+        self._prefetcher = prefetcher
+        self._ready = ready
+        self._runner: web.AppRunner | None = None
+        self._app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY)
+        self._app.on_response_prepare.append(_add_headers)
+        self.add_routes(
+            [
+                web.get("/healthz", _healthz),
+                web.get("/readyz", self._readyz),
+                web.get("/metrics", self._render_metrics),
+                web.get("/v1/status", self._status),
+                web.delete("/v1/cache", self._evict),
+                *(web.get(path, partial(_page, *file)) for path, file in _PAGE.items()),
+            ]
+        )
+
+    def add_routes(self, routes: Iterable[web.AbstractRouteDef]) -> None:
+        """Add private routes, before `start`. An S3Error or HTTPError that one raises is sent as JSON."""
+        self._app.add_routes(routes)
+
+    async def start(self) -> Address:
+        listen = self._settings.admin_listen
+        self._runner = web.AppRunner(
+            self._app,
+            access_log=None,
+            shutdown_timeout=_SHUTDOWN_SECONDS,
+            keepalive_timeout=self._settings.client_timeout,
+            handler_cancellation=True,
+            auto_decompress=False,
+        )
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, *listen).start()
+        except OSError as error:
+            await self.close()
+            raise ConfigError(
+                f"cannot listen on {listen}: {error.strerror}; choose another --admin-listen"
+            ) from None
+        return Address(listen.host, self._runner.addresses[0][1])
+
+    async def close(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            await runner.cleanup()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if self._settings.admin_listen.loopback:
+                check_local(request.headers, self._settings.domains)
+            if request.path not in _PUBLIC and (refused := self._refuse_private(request)) is not None:
+                return refused
+            return await handler(request)
+        except S3Error as error:
+            return refusal(error.status, error.message)
+        except web.HTTPError as error:
+            response = refusal(error.status, error.text or error.reason)
+            if "Allow" in error.headers:
+                response.headers["Allow"] = error.headers["Allow"]
+            return response
+
+    def _refuse_private(self, request: web.Request) -> web.Response | None:
+        token = self._settings.admin_token
+        if token is None:
+            if self._settings.admin_listen.loopback:
+                return None
+            return refusal(
+                403,
+                "off loopback this port offers only health and metrics; set OUTRIDER_ADMIN_TOKEN for more",
+            )
+        if hmac.compare_digest(_offered_token(request), token.encode()):
+            return None
+        response = refusal(401, "the admin token is missing or wrong; set OUTRIDER_ADMIN_TOKEN")
+        response.headers["WWW-Authenticate"] = 'Basic realm="Outrider: the password is the admin token"'
+        return response
+
+    async def _readyz(self, request: web.Request) -> web.Response:
+        return web.Response(text="ready\n") if self._ready() else web.Response(text="not ready\n", status=503)
+
+    async def _render_metrics(self, request: web.Request) -> web.Response:
+        content_type = "text/plain; version=0.0.4; charset=utf-8"
+        return web.Response(body=self._metrics.render(), headers={"Content-Type": content_type})
+
+    async def _status(self, request: web.Request) -> web.Response:
+        return web.json_response(snapshot(self._settings, self._metrics, self._prefetcher, self._ready()))
+
+    async def _evict(self, request: web.Request) -> web.Response:
+        places = request.query.getall("prefix", [])
+        if len(places) != 1 or not places[0].startswith("s3://"):
+            return refusal(400, "give one prefix, like ?prefix=s3://bucket/folder/")
+        bucket, _, prefix = places[0].removeprefix("s3://").partition("/")
+        if not bucket:
+            return refusal(400, "the prefix names no bucket; write it like s3://bucket/folder/")
+        return web.json_response({"evicted_bytes": await self._cache.evict(bucket, prefix)})
+
+
+def _offered_token(request: web.Request) -> bytes:
+    scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip().encode(errors="replace")
+    # Basic lets a browser open the status page. A browser then sends it unasked, so it changes nothing.
+    if scheme.lower() == "basic" and request.method in ("GET", "HEAD"):
+        try:
+            return base64.b64decode(credentials).partition(b":")[2]
+        except ValueError:
+            return b""
+    return b""
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+async def _healthz(request: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+async def _page(name: str, content_type: str, request: web.Request) -> web.Response:
+    body = (resources.files("outrider.server") / "page" / name).read_bytes()
+    return web.Response(body=body, content_type=content_type, charset="utf-8")

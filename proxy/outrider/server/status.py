@@ -1,0 +1,57 @@
+"""What `GET /v1/status` answers: the one source of the status page, `outrider status` and `run`'s summary."""
+
+from typing import Any, Protocol
+
+from outrider.config import Settings
+from outrider.metrics import Metrics
+
+
+class Scans(Protocol):
+    def describe(self) -> list[dict[str, Any]]: ...
+
+
+def snapshot(settings: Settings, metrics: Metrics, prefetcher: Scans | None, ready: bool) -> dict[str, Any]:
+    def total(name: str, **labels: str) -> int:
+        return int(metrics.value(f"outrider_{name}", **labels))
+
+    def by(label: str, options: str, name: str) -> dict[str, int]:
+        return {option: total(name, **{label: option}) for option in options.split()}
+
+    requests = by("served", "hit miss forwarded refused", "requests_total")
+    sent = by("tier", "ram disk origin", "cache_bytes_total")
+    reads = requests["hit"] + requests["miss"]
+    origin = {
+        "requests": total("origin_requests_total") - total("origin_requests_total", kind="forward"),
+        "bytes": total("origin_bytes_total") - total("origin_bytes_total", kind="forward"),
+        "retries": total("origin_retries_total"),
+        "errors": total("origin_errors_total"),
+    }
+    prefetch = {
+        f"{fate}_bytes": total(f"prefetch_{fate}_bytes_total") for fate in ("fetched", "consumed", "wasted")
+    }
+    return {
+        "ready": ready,
+        "upstream": settings.upstream or "AWS S3",
+        "requests": requests,
+        "sent_bytes": sent,
+        "hit_rate": {
+            "requests": _ratio(requests["hit"], reads),
+            "bytes": _ratio(sent["ram"] + sent["disk"], sum(sent.values())),
+        },
+        "origin": origin,
+        # Against clients that read the origin themselves. Negative while prefetch has cost more than hits saved.
+        "saved": {"requests": reads - origin["requests"], "bytes": sum(sent.values()) - origin["bytes"]},
+        "memory": {"used_bytes": total("memory_bytes"), "limit_bytes": total("memory_limit_bytes")},
+        "disk": {"used_bytes": total("disk_bytes"), "limit_bytes": total("disk_limit_bytes")},
+        "prefetch": {
+            "enabled": prefetcher is not None,
+            **prefetch,
+            "held_bytes": total("prefetch_held_bytes"),
+            "coverage": _ratio(prefetch["consumed_bytes"], prefetch["fetched_bytes"]),
+        },
+        "scans": prefetcher.describe() if prefetcher else [],
+    }
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
