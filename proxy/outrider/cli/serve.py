@@ -79,9 +79,7 @@ async def _serve(settings: Settings, parent: socket.socket | None) -> None:
         try:
             sidecar = await stack.enter_async_context(Sidecar(settings))
         except OSError as error:
-            raise ConfigError(
-                f"cannot start with --listen {settings.listen} --admin-listen {settings.admin_listen}: {error}"
-            ) from None
+            raise ConfigError(f"cannot start on {settings.listen}: {error}") from None
         urls = {
             "endpoint": f"{'https' if settings.tls_cert else 'http'}://{sidecar.address.reachable}",
             "admin": f"http://{sidecar.admin_address.reachable}",

@@ -20,9 +20,10 @@ MAX_FILE = 1 * MiB
 
 _PARSERS = {field.name: field.metadata["parse"] for field in fields(Settings)}
 # Variables with our prefix that are no settings: the file's name, what `outrider run` tells its command,
-# the test suite's, and what Kubernetes injects for any Service whose name starts with "outrider".
+# those of tests and load tests, and what Kubernetes injects for a Service named like "outrider".
 _OTHER_VARIABLES = re.compile(
-    r"CONFIG|ADMIN_URL|ENDPOINT|TEST_\w+|(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_(TCP|UDP|SCTP)\w*)"
+    r"CONFIG|ADMIN_URL|ENDPOINT|(TEST|BENCH)_\w+|"
+    r"(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_(TCP|UDP|SCTP)\w*)"
 )
 
 

@@ -39,7 +39,7 @@ def snapshot(settings: Settings, metrics: Metrics, prefetcher: Scans | None, rea
             "bytes": _ratio(sent["ram"] + sent["disk"], sum(sent.values())),
         },
         "origin": origin,
-        # Against clients that read the origin themselves. Negative while prefetch has cost more than hits saved.
+        # Against clients that read the origin themselves; negative if prefetch cost more than hits saved.
         "saved": {"requests": reads - origin["requests"], "bytes": sum(sent.values()) - origin["bytes"]},
         "memory": {"used_bytes": total("memory_bytes"), "limit_bytes": total("memory_limit_bytes")},
         "disk": {"used_bytes": total("disk_bytes"), "limit_bytes": total("disk_limit_bytes")},
