@@ -1,0 +1,42 @@
+"""How `--disk` is divided, so that the directory stays within it at every instant."""
+
+from dataclasses import dataclass
+from typing import Self
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# Room for the fixed reserve below and a few extents of the largest size.
+MIN_DISK = 8 * MIB
+# The cache cuts extents at about half of this. An index row that claims more is damaged.
+MAX_EXTENT = 4 * MIB
+# Files take whole blocks.
+BLOCK = 4 * KIB
+# The write-ahead log is folded into the index once it passes this size.
+LOG_BYTES = 256 * KIB
+# What changing one index row can add to the log and the index together: page splits in four B-trees.
+ROW_BYTES = 128 * KIB
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    limit: int
+    segment: int  # a segment is sealed once it is this long
+    rows: int  # index rows changed in one transaction
+    warm_set: int  # the longest warm set file
+
+    @classmethod
+    def of(cls, limit: int) -> Self:
+        # One eviction drops at most a 64th of the tier, and start-up lists at most about 4,096 files.
+        segment = max(min(limit // 64, 64 * MIB), limit // 4096)
+        rows = min(max(limit // (16 * MIB), 2), 64)
+        return cls(limit, segment, rows, warm_set=min(limit // 256, MIB))
+
+    @property
+    def usable(self) -> int:
+        """For segments and the index. The rest is for the log, and for the warm set and its next copy."""
+        return self.limit - LOG_BYTES - self.rows * ROW_BYTES - 2 * blocks(self.warm_set)
+
+
+def blocks(size: int) -> int:
+    return -(-size // BLOCK) * BLOCK

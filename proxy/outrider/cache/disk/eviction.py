@@ -1,0 +1,53 @@
+"""Which segment goes next: the oldest, except that one which is being read goes round again. No I/O."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from outrider.cache.disk.budget import blocks
+
+# A segment is spared while its credit is this share of its size, and each pardon divides the credit by
+# four. So one that was read whole outlasts three turnovers of the disk.
+_SPARED_SHARE = 16
+_DECAY = 4
+
+
+@dataclass(slots=True)
+class Segment:
+    number: int
+    size: int = 0
+    credit: int = 0  # bytes read lately; the event loop adds to it, and a lost update is harmless
+
+
+class Clock:
+    """Changed by one thread. Any thread may call `get`."""
+
+    def __init__(self) -> None:
+        self._segments: OrderedDict[int, Segment] = OrderedDict()
+        self.get = self._segments.get
+        self.bytes = 0
+
+    def numbers(self) -> list[int]:
+        return list(self._segments)
+
+    def add(self, number: int, size: int = 0) -> Segment:
+        segment = self._segments[number] = Segment(number)
+        self.grow(segment, size)
+        return segment
+
+    def grow(self, segment: Segment, length: int) -> None:
+        self.bytes += blocks(segment.size + length) - blocks(segment.size)
+        segment.size += length
+
+    def remove(self, number: int) -> None:
+        if segment := self._segments.pop(number, None):
+            self.bytes -= blocks(segment.size)
+
+    def victim(self) -> Segment | None:
+        while self._segments:
+            segment = self._segments[next(iter(self._segments))]
+            credit = min(segment.credit, segment.size)
+            if credit == 0 or credit * _SPARED_SHARE < segment.size:
+                return segment
+            segment.credit = credit // _DECAY
+            self._segments.move_to_end(segment.number)
+        return None
