@@ -38,7 +38,7 @@ class Listener(Protocol):
 class Extent:
     __slots__ = (
         "end", "error", "first_read", "listener", "pins", "queue", "ready", "reads", "reuse", "runs",
-        "source", "start", "unsent", "version", "waiters", "weight",
+        "saving", "source", "start", "unsent", "unwanted", "version", "waiters", "weight",
     )  # fmt: skip
 
     def __init__(self, version: "Version", start: int, end: int, runs: list[Run], weight: int) -> None:
@@ -56,7 +56,9 @@ class Extent:
         self.reads = 0
         self.first_read = -1  # where the first read began, to tell a re-read from a read of another part
         self.unsent = end - start
-        self.source: Tier = "origin"
+        self.unwanted = False  # fetched ahead for a reader that has gone another way
+        self.saving = False  # queued for the lower tier
+        self.source: Tier = "origin"  # what its first reader waits for
         self.listener: Listener | None = None
 
 

@@ -76,6 +76,8 @@ class RamTier:
     def land(self, extent: Extent) -> None:
         extent.ready = True
         self.eviction.add(extent)
+        if extent.unwanted:
+            self.eviction.give_up(extent)
         if extent.listener is not None:
             extent.listener.landed(extent)
         self._settle(extent)
@@ -85,6 +87,11 @@ class RamTier:
         extent.error = error
         self._unlist(extent)
         self._settle(extent)
+
+    def give_up(self, extent: Extent) -> None:
+        """Whoever this was fetched for is not expected to read it."""
+        extent.unwanted = True
+        self.eviction.give_up(extent)
 
     def drop(self, extent: Extent) -> None:
         self.eviction.remove(extent)

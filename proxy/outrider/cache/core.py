@@ -1,0 +1,258 @@
+"""The cache as the server and prefetch use it: which version, then which extents."""
+
+import asyncio
+import time
+from bisect import insort
+from functools import partial
+
+from outrider.cache.catalog import Catalog
+from outrider.cache.extents import Extent, Listener, Version
+from outrider.cache.fills import Filler, VersionLostError
+from outrider.cache.lookups import Lookup, Question
+from outrider.cache.lower import LowerTier, Stored
+from outrider.cache.ram import RamTier
+from outrider.config import Settings
+from outrider.metrics import Metrics
+from outrider.origin.connection import Response
+from outrider.origin.fetch import Fetcher
+from outrider.origin.pace import MAX_PART
+from outrider.policy import Policy
+from outrider.s3.errors import S3Error
+from outrider.s3.names import Name
+from outrider.s3.ranges import ByteRange
+
+# Of --ram, an eighth is for what describes the bytes: the catalog, extent records and layouts.
+_ARENA_SHARE = 7 / 8
+_CATALOG_SHARE = 1 / 20
+_MIN_CATALOG = 12 << 20
+# A read this small in a file of unknown format is usually followed by its neighbours.
+TINY_READ = 8 << 10
+ROUNDED_READ = 64 << 10
+# A response fetches at most this far past what it has sent, in at most this many parts.
+WINDOW = 32 << 20
+_WINDOW_PARTS = 8
+# Look-ups that writes and listings may overtake before the request is forwarded instead.
+_MAX_LOOKUPS = 4
+# A reader's extent may be lost to the lower tier this often before the read fails.
+_MAX_QUIET_FAILURES = 8
+# The lower tier admits on a first or second read, so it need not hear of more.
+_MAX_OFFERS = 3
+
+
+class Cache:
+    def __init__(
+        self, settings: Settings, policy: Policy, fetcher: Fetcher, lower: LowerTier | None, metrics: Metrics
+    ) -> None:
+        self.ram = RamTier(int(settings.ram * _ARENA_SHARE), metrics)
+        self.catalog = Catalog(_MIN_CATALOG + int(settings.ram * _CATALOG_SHARE), self._retire)
+        self.pace = fetcher.pace
+        self._filler = Filler(self.ram, self.catalog, fetcher, lower)
+        self._policy = policy
+        self._fetcher = fetcher
+        self._lower = lower
+        self._joined = metrics.counter("outrider_joined_fills_total", "Reads that joined a fill in flight.")
+        metrics.gauge("outrider_memory_limit_bytes", "The RAM budget.", lambda: settings.ram)
+
+    async def close(self) -> None:
+        await self._filler.close()
+
+    def look_up(self, name: Name, question: Question) -> tuple[Lookup, asyncio.Task[bool]] | None:
+        """Start a look-up, unless one is under way or the key must be forwarded."""
+        entry = self.catalog.entry(name, time.monotonic())
+        if entry is None or entry.lookup is not None:
+            return None
+        lookup = Lookup(entry, question, self.ram, self.catalog, self._filler)
+        return lookup, self._filler.spawn(lookup.run(self._fetcher, self._lower))
+
+    async def resolve(
+        self, name: Name, question: Question, arrival: float, ttl: float, own: Lookup | None = None
+    ) -> Version | Response | None:
+        """A version to answer from; or the origin's refusal of this very question; or None, to forward."""
+        for _ in range(_MAX_LOOKUPS):
+            if own is None and (started := self.look_up(name, question)):
+                own = started[0]
+            entry = self.catalog.entry(name, time.monotonic())
+            pending = own.answered if own else entry and entry.lookup
+            if not pending:
+                return None
+            outcome = await asyncio.shield(pending)
+            version = self.catalog.trusted(name, question.carried, arrival, ttl)
+            if version is not None and (version.checksums is not None or not question.checksums):
+                return version
+            if own is not None and isinstance(outcome, Exception):
+                raise outcome
+            if isinstance(outcome, Response):
+                return outcome if own is not None and (own.method == "GET") == question.body else None
+            own = None
+        return None
+
+    def first_range(self, wanted: ByteRange | None) -> ByteRange:
+        """What an opening GET asks for on behalf of a read, before the object's size is known."""
+        first, last = wanted or (0, None)
+        part = min(self.pace.part, self.ram.ahead_limit)
+        if first is None:
+            assert last is not None
+            return ByteRange(None, min(ROUNDED_READ if last < TINY_READ else last, part))
+        if last is not None and last - first < TINY_READ:
+            return ByteRange(first, first + ROUNDED_READ - 1)
+        return ByteRange(first, last if last is not None and last - first < part * 3 // 2 else first + part - 1)
+
+    def demand(self, version: Version, start: int, end: int, urgent: bool) -> bool:
+        """Get a range on its way for a client, without waiting. True if none of it needs the origin."""
+        local = True
+        covered = 0
+        for extent in version.within(start, end):
+            covered += min(end, extent.end) - max(start, extent.start)
+            if extent.listener is not None:
+                extent.listener.wanted(extent)
+            if not extent.ready:
+                self._joined.value += 1
+                extent.source = "disk" if version.stored_at(extent.start) else "origin"
+            local = local and (extent.reads > 0 or extent.source != "origin")
+        if covered == end - start:
+            return local
+        local = local and all(stored for gap in version.gaps(start, end) for *_, stored in version.sources(*gap))
+        self._fill(version, start, end, urgent)
+        return local
+
+    async def obtain(self, version: Version, start: int, end: int) -> Extent:
+        """The extent at `start`, landed and pinned. The caller holds no other, and must unpin this one."""
+
+        def claim() -> bool:
+            if version.at(start) is None:
+                self._fill(version, start, end, urgent=True)
+            extent = version.at(start)
+            if extent is not None:
+                extent.pins += 1
+            return extent is not None
+
+        retried = False
+        for _ in range(_MAX_QUIET_FAILURES):
+            if not claim():
+                await self.ram.wait_for_room(claim)
+            extent = version.at(start)
+            assert extent is not None
+            try:
+                await _settled(extent)
+            except BaseException:
+                self.ram.unpin(extent)
+                raise
+            if extent.ready:
+                return extent
+            self.ram.unpin(extent)
+            if extent.error is not None:
+                again = version.at(start)
+                if (retried or isinstance(extent.error, VersionLostError)) and not (again and again.ready):
+                    raise extent.error
+                retried = True
+        raise S3Error(503, "SlowDown", "The cache could not hold this range long enough to send it.")
+
+    def sent(self, extent: Extent, start: int, count: int) -> None:
+        """Note that part of an extent went to a client."""
+        began = self.ram.note_read(extent, start, count)
+        if began and self._lower is not None and extent.reads <= _MAX_OFFERS and not extent.saving:
+            version = extent.version
+            if extent.queue and version.stored_at(extent.start) is None:
+                views = self.ram.views(extent, extent.start, extent.end)
+                extent.pins += 1
+                extent.saving = True
+                if not self._lower.offer(version.identity, extent.start, views, partial(self._saved, extent)):
+                    self._saved(extent, None)
+
+    def give_up(self, version: Version, start: int, end: int) -> None:
+        """A response will not read what it fetched ahead."""
+        for extent in version.within(start, end):
+            if extent.listener is None:
+                self.ram.give_up(extent)
+
+    def prefetch(self, version: Version, start: int, end: int, listener: Listener) -> list[asyncio.Task[bool]]:
+        """Fill a gap with one request, or from the lower tier, if there is room right now."""
+        return self._filler.start(version, start, end, end - start, "prefetch", False, listener)
+
+    async def peek(self, version: Version, start: int, end: int) -> bytes | None:
+        """Copy out a range that is cached or on its way; None if it is not. This counts as no read."""
+        pieces = []
+        while start < end:
+            extent = version.at(start)
+            if extent is None:
+                return None
+            await _settled(extent)
+            if not extent.ready or not extent.runs:
+                return None
+            pieces += map(bytes, self.ram.views(extent, start, min(end, extent.end)))
+            start = extent.end
+        return b"".join(pieces)
+
+    def favour(self, version: Version, start: int) -> None:
+        """Keep an object's end for longer, unless that is much of the object."""
+        for extent in version.within(start, version.size):
+            if extent.weight * 8 <= version.size:
+                extent.reuse = max(extent.reuse, 1)
+
+    def hottest(self, limit: int) -> list[tuple[Name, int, int]]:
+        """The most read ranges, up to `limit` bytes: the ends of objects first, where footers are."""
+        ranges = []
+        for extent in sorted(self.ram.eviction.by_heat(), key=lambda extent: extent.end < extent.version.size):
+            limit -= extent.weight
+            if limit < 0:
+                break
+            if not extent.version.carried:
+                ranges.append((extent.version.name, extent.start, extent.end))
+        return ranges
+
+    async def preload(self, name: Name, start: int, end: int) -> int:
+        """Bring a range into every tier as if it had been read. Returns its bytes, or 0 if it cannot be had."""
+        ttl = self._policy.ttl(name.bucket, name.key)
+        if ttl is None or start >= end or not self._policy.allows(name.bucket, name.key):
+            return 0
+        now, position = time.monotonic(), start
+        question = Question((), True, self.first_range(ByteRange(start, end - 1)))
+        try:
+            version = self.catalog.trusted(name, (), now, ttl) or await self.resolve(name, question, now, ttl)
+            while isinstance(version, Version) and position < min(end, version.size):
+                extent = await self.obtain(version, position, min(end, version.size, position + WINDOW))
+                stop = min(end, extent.end)
+                self.sent(extent, position, stop - position)
+                self.ram.unpin(extent)
+                position = stop
+        except (S3Error, VersionLostError):
+            return 0
+        return position - start
+
+    async def evict(self, bucket: str, prefix: str) -> int:
+        """Drop every key under a prefix from every tier. Returns the bytes dropped, summed over tiers."""
+        before = self.ram.used
+        self.catalog.drop_prefix(bucket, prefix, time.monotonic())
+        dropped = before - self.ram.used
+        return dropped + (await self._lower.forget(bucket, prefix) if self._lower else 0)
+
+    def _fill(self, version: Version, start: int, end: int, urgent: bool) -> None:
+        part = min(max(self.pace.part, (end - start) // _WINDOW_PARTS), MAX_PART)
+        if end - start < TINY_READ and not version.exact:
+            # Round up within the gap, backwards at the end of the object.
+            rounded = min(ROUNDED_READ, self.ram.extent_size)
+            first = max(0, min(start, version.size - rounded))
+            for gap in version.gaps(first, min(version.size, first + rounded)):
+                if gap[0] <= start < gap[1] and end <= gap[1] and not version.stored:
+                    start, end = gap
+        self._filler.start(version, start, end, part, "demand", urgent)
+
+    def _saved(self, extent: Extent, stored: Stored | None) -> None:
+        extent.saving = False
+        if stored is not None and extent.queue:
+            insort(extent.version.stored, stored)
+            self.catalog.reweigh(extent.version)
+        self.ram.unpin(extent)
+
+    def _retire(self, version: Version) -> None:
+        for extent in [extent for extent in version.extents if extent.ready]:
+            self.ram.drop(extent)
+
+
+async def _settled(extent: Extent) -> None:
+    if not extent.ready:
+        waiter = asyncio.get_running_loop().create_future()
+        if extent.waiters is None:
+            extent.waiters = []
+        extent.waiters.append(waiter)
+        await waiter

@@ -1,0 +1,267 @@
+"""Answering a GET or HEAD from the cache.
+
+A reply is bound to one version before its first byte. If that version is lost before anything has gone
+out, the reply starts again; after that, the connection is broken. The head is held back until the first
+bytes of the body are at hand, so most failures can still be answered properly.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+from outrider.cache.core import WINDOW, Cache
+from outrider.cache.extents import Extent, Tier, Version
+from outrider.cache.fills import VersionLostError
+from outrider.cache.lookups import Lookup, Question
+from outrider.metrics import Counter, Metrics
+from outrider.origin.connection import Response
+from outrider.origin.pace import MAX_PART
+from outrider.s3.requests import Read
+from outrider.server import heads
+from outrider.server.connection import MAX_BUFFERS, ClientConnection
+
+# One write hands the socket at most this much, so other connections get their turn.
+_BURST = 2 << 20
+# While the socket drains, the extent being sent is kept from eviction for this long.
+_LEASE_SECONDS = 0.1
+# A reader of a whole object often wants only its start, so that window opens as bytes are taken.
+_FIRST_OPEN_WINDOW = 4 << 20
+_MAX_RESTARTS = 2
+
+
+class Observer(Protocol):
+    def arrived(self, read: Read, now: float) -> None:
+        """A read has come for a key whose version is not known yet."""
+
+    def reading(self, read: Read, version: Version, start: int, end: int, now: float) -> None:
+        """A read, or the next stretch of a long one, is being served. A HEAD has an empty range."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReadPath:
+    """What every reply shares."""
+
+    cache: Cache
+    observer: Observer | None
+    client_timeout: float
+    trust_if_match: bool
+    hits: dict[Tier, Counter]
+    bytes_sent: dict[Tier, Counter]
+
+
+def tier_counters(metrics: Metrics) -> tuple[dict[Tier, Counter], dict[Tier, Counter]]:
+    tiers: tuple[Tier, ...] = ("ram", "disk", "origin")
+    hits = "outrider_cache_hits_total", "Reads answered without the origin, by the slowest tier that they used."
+    sent = "outrider_cache_bytes_total", "Object bytes sent to clients, by where the read found them."
+    return (
+        {tier: metrics.counter(*hits, tier=tier) for tier in tiers[:2]},
+        {tier: metrics.counter(*sent, tier=tier) for tier in tiers},
+    )
+
+
+class Reply:
+    __slots__ = (
+        "_asked", "_client", "_closing", "_end", "_head", "_lookup", "_path", "_position", "_read", "_start",
+        "_tier", "_ttl", "_version", "arrival", "forward", "served", "started", "status",
+    )  # fmt: skip
+
+    def __init__(
+        self, path: ReadPath, client: ClientConnection, read: Read, ttl: float, arrival: float, closing: bool
+    ) -> None:
+        self._path = path
+        self._client = client
+        self._read = read
+        self._ttl = 0.0 if read.no_cache else ttl
+        self._closing = closing
+        self._version: Version | None = None
+        self._lookup: Lookup | None = None
+        self._head = b""
+        self._start = self._position = self._asked = self._end = 0
+        self._tier: Tier = "ram"
+        self.arrival = arrival
+        self.served = heads.HIT
+        self.status = 0
+        self.started = False  # some byte has gone out
+        self.forward = False  # only the origin can answer
+
+    @property
+    def sent(self) -> int:
+        return self._position - self._start
+
+    def begin(self) -> bool:
+        """Do all that needs no waiting. True if that was everything."""
+        path, read = self._path, self._read
+        cache, ttl = path.cache, self._ttl
+        if path.trust_if_match and read.conditions is not None and not read.no_cache:
+            known = cache.catalog.last_known(read.name)
+            if known is not None and known.etag == read.conditions.if_match:
+                ttl = float("inf")
+        version = cache.catalog.trusted(read.name, read.carried, self.arrival, ttl)
+        if version is None or (read.checksums and read.range is None and version.checksums is None):
+            self.served = heads.STALE if cache.catalog.last_known(read.name) else heads.MISS
+            started = cache.look_up(read.name, self._question())
+            self._lookup = started[0] if started else None
+            if path.observer is not None:
+                path.observer.arrived(read, self.arrival)
+            return False
+        self._bind(version)
+        if self.forward:
+            return False
+        done = self._send()
+        self._observe(self._start, self.arrival)
+        return done
+
+    async def finish(self) -> None:
+        """Send the rest, or set `forward`. After `started`, an exception must break the connection."""
+        for _ in range(_MAX_RESTARTS + 1):
+            try:
+                if self._version is None and not self.forward:
+                    await self._resolve()
+                if not self.forward:
+                    await self._stream()
+                return
+            except VersionLostError:
+                if self.started:
+                    raise
+            finally:
+                self.abandon()
+            self._version, self.served = None, heads.MISS
+        self.forward = True
+
+    def abandon(self) -> None:
+        if self._version is not None and self._position < self._asked:
+            self._path.cache.give_up(self._version, self._position, self._asked)
+
+    def _question(self) -> Question:
+        read = self._read
+        checksums = read.checksums and read.range is None
+        conditions = read.conditions
+        if read.head or (conditions and (conditions.if_none_match or conditions.if_modified_since)):
+            return Question(read.carried, False, None, checksums)
+        span = None if checksums else self._path.cache.first_range(read.range)
+        return Question(read.carried, True, span, checksums)
+
+    async def _resolve(self) -> None:
+        read, own, self._lookup = self._read, self._lookup, None
+        found = await self._path.cache.resolve(read.name, self._question(), self.arrival, self._ttl, own)
+        if isinstance(found, Version):
+            self._bind(found)
+            if not self.forward:
+                self._observe(self._start, time.monotonic())
+        elif isinstance(found, Response) and read.conditions is None:
+            self.status, self.served = found.status, heads.MISS
+            self._head = heads.relayed(found, read.head, self._closing)
+            self._start = self._position = self._asked = self._end = 0
+        else:
+            self.forward = True
+
+    def _bind(self, version: Version) -> None:
+        read = self._read
+        span = read.range.resolve(version.size) if read.range is not None else None
+        status = read.conditions.evaluate(version.etag, version.header("last-modified")) if read.conditions else 200
+        if status == 412 or (read.range is not None and span is None):
+            # The client may know of a newer version, and only the origin has the exact words to refuse in.
+            self._path.cache.catalog.distrust(read.name)
+            self.forward = True
+            return
+        self._version = version
+        if status == 304:
+            self.status, self._head = 304, heads.not_modified(version, self.served, self._closing)
+            self._start = self._position = self._asked = self._end = 0
+            return
+        start, end = (0, 0) if read.head else span or (0, version.size)
+        self._start = self._position = self._asked = start
+        self._end = end
+        if start < end and not self._ask():
+            self.served = heads.MISS
+        self.status = 206 if span else 200
+        self._head = heads.object_head(version, span, read.checksums, self.served, self._closing)
+
+    def _ask(self) -> bool:
+        """Extend the window, a part or more at a time. True if what was added needs no origin."""
+        assert self._version is not None
+        position, end, wanted = self._position, self._end, self._read.range
+        if end - position > _FIRST_OPEN_WINDOW:
+            bounded = wanted is not None and wanted.last is not None
+            window = WINDOW if bounded else min(WINDOW, _FIRST_OPEN_WINDOW + 4 * (position - self._start))
+            if position + window < end:
+                if position + window - self._asked < min(MAX_PART, window // 2):
+                    return True
+                end = position + window
+        first, self._asked = max(position, self._asked), end
+        return self._path.cache.demand(self._version, first, end, urgent=first == position)
+
+    def _observe(self, start: int, now: float) -> None:
+        observer = self._path.observer
+        if observer is not None and self.status != 304:
+            assert self._version is not None
+            observer.reading(self._read, self._version, start, self._asked, now)
+
+    async def _stream(self) -> None:
+        cache, client = self._path.cache, self._client
+        while self._head or self._position < self._end:
+            if self._asked < self._end:
+                asked = self._asked
+                self._ask()
+                if self._asked > asked:
+                    self._observe(asked, time.monotonic())
+            extent = None
+            if self._position < self._end:
+                assert self._version is not None
+                extent = await cache.obtain(self._version, self._position, self._asked)
+            try:
+                before = self._position
+                if self._send(extent):
+                    return
+                if self._position > before and not client.writing_paused and self._next() is None:
+                    continue  # about to wait for the next extent anyway
+                flowing = await client.writable(_LEASE_SECONDS)
+            finally:
+                if extent is not None:
+                    cache.ram.unpin(extent)
+            if not flowing:
+                self.abandon()
+                if not await client.writable(self._path.client_timeout):
+                    raise ConnectionResetError("the client stopped reading")
+
+    def _next(self) -> Extent | None:
+        extent = self._version.at(self._position) if self._version else None
+        return extent if extent is not None and extent.ready else None
+
+    def _send(self, extent: Extent | None = None) -> bool:
+        """Write the head and the extents that are ready, as far as the socket takes them."""
+        path, head, version = self._path, self._head, self._version
+        position = first = self._position
+        end = self._asked
+        buffers: list[bytes | memoryview] = [head] if head else []
+        extents = []
+        while position < end and position - first < _BURST and len(buffers) < MAX_BUFFERS // 2:
+            assert version is not None
+            extent = extent or version.at(position)
+            if extent is None or not extent.ready:
+                break
+            stop = extent.end if extent.end < end else end
+            buffers += path.cache.ram.views(extent, position, stop)
+            extents.append(extent)
+            position, extent = stop, None
+        if not extents and (position < end or not head):
+            return False
+        count = self._client.send(buffers, len(head) + position - first)
+        self.started = self.started or count > 0
+        self._head = head[count:]
+        reached = first + count - len(head)
+        for extent in extents:
+            if first >= reached:
+                break
+            stop = extent.end if extent.end < reached else reached
+            tier = extent.source if extent.unsent else "ram"
+            path.bytes_sent[tier].value += stop - first
+            if tier == "disk":
+                self._tier = tier
+            path.cache.sent(extent, first, stop - first)
+            self._position = first = stop
+        if self._head or self._position < self._end:
+            return False
+        if self.served is not heads.MISS and self._end:
+            path.hits[self._tier].value += 1
+        return True
