@@ -1,0 +1,1 @@
+"""Benchmarks and load tests. README.md says how to run each."""

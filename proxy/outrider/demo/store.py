@@ -1,0 +1,100 @@
+"""A read-only S3 store over a folder, with S3's latency and bandwidth, in a process of its own.
+
+    with Store(folder, Network(latency=0.03, bandwidth=80e6)) as store:
+        ...  # read s3://<sub-folder>/<path> at store.url, with any keys
+        print(store.counts())
+
+The store serves the files that were in the folder when it started.
+"""
+
+import json
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlencode
+
+from outrider.demo.pacing import CONTROL
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """What each request suffers. The defaults are S3 Standard's published medians, rounded."""
+
+    latency: float = 0.030  # Seconds before the first byte.
+    bandwidth: float = 80e6  # Bytes a second for each request; 0 is unlimited.
+    p99: float = 0  # If above `latency`, latency is log-normal with that median and this 99th percentile.
+    seed: int = 0
+
+
+S3 = Network()
+INSTANT = Network(latency=0, bandwidth=0)
+
+
+class Counts(NamedTuple):
+    gets: int
+    heads: int
+    lists: int
+    bytes: int  # Of objects, as far as they were really sent.
+    active: int  # Responses not yet finished.
+
+    @property
+    def requests(self) -> int:
+        return self.gets + self.heads + self.lists
+
+
+class Traced(NamedTuple):
+    """One request. Times are time.monotonic(), which all of a machine's processes share."""
+
+    began: float
+    ended: float
+    method: str  # GET, HEAD or LIST
+    name: str  # bucket/key, or a listing's bucket and query
+    status: int
+    start: int
+    end: int
+    sent: int
+
+
+class Store:
+    def __init__(self, root: Path, network: Network = S3) -> None:
+        self._root = root
+        self._network = network
+
+    def __enter__(self) -> Self:
+        command = [sys.executable, "-m", "outrider.demo.pacing", str(self._root)]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self._process.stdout is not None
+        port = self._process.stdout.readline()
+        if not port:
+            self._process.communicate()
+            raise OSError(f"The store over {self._root} did not start; its own message is above.")
+        self.pid = self._process.pid
+        self.port = int(port)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._control = HTTPConnection("127.0.0.1", self.port, timeout=30)
+        self.reset(self._network)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._control.close()
+        self._process.terminate()
+        self._process.communicate()
+
+    def reset(self, network: Network | None = None, *, trace: bool = False) -> None:
+        """Zero the counts and the trace, and change the network if one is given."""
+        self._network = network or self._network
+        self._ask("reset?" + urlencode({**asdict(self._network), "trace": trace}))
+
+    def counts(self) -> Counts:
+        return Counts(**self._ask("counts"))
+
+    def trace(self) -> list[Traced]:
+        """The requests since `reset(trace=True)`, in the order of their arrival."""
+        return [Traced(*record) for record in self._ask("trace") or ()]
+
+    def _ask(self, command: str) -> Any:
+        self._control.request("GET", CONTROL + command)
+        return json.load(self._control.getresponse())
