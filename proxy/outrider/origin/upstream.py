@@ -178,7 +178,7 @@ class Upstream:
     ) -> None:
         second = int(time.time())
         if second != self._second:
-            self._second, self._timestamp = second, time.strftime(sigv4.TIME_FORMAT, time.gmtime(second))
+            self._second, self._timestamp = second, sigv4.format_timestamp(second)
         timestamp = self._timestamp
         headers += (("x-amz-date", timestamp), ("x-amz-content-sha256", payload_hash))
         if keys.token:

@@ -5,6 +5,7 @@ one to botocore's results.
 """
 
 import hmac
+import time
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from urllib.parse import quote, unquote_to_bytes
@@ -12,7 +13,6 @@ from urllib.parse import quote, unquote_to_bytes
 ALGORITHM = "AWS4-HMAC-SHA256"
 EMPTY = sha256(b"").hexdigest()
 UNSIGNED = "UNSIGNED-PAYLOAD"
-TIME_FORMAT = "%Y%m%dT%H%M%SZ"
 
 
 class SigningKey:
@@ -67,6 +67,10 @@ def canonical_path(raw: str) -> str:
 def canonical_query(params: Mapping[str, str]) -> str:
     pairs = sorted((quote(name, safe=""), quote(value, safe="")) for name, value in params.items())
     return "&".join([f"{name}={value}" for name, value in pairs])
+
+
+def format_timestamp(epoch: float) -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(epoch))
 
 
 def same_signature(expected: str, given: str) -> bool:

@@ -1,0 +1,234 @@
+"""One forwarded request and its reply, on a pooled HTTP/1.1 connection.
+
+aiohttp's client does not suit forwarding: it drops header bytes that are not UTF-8, resends a PUT after
+a disconnect, and has returned a connection to its pool before the caller sees the status. Here nothing
+is added, changed or sent twice, and the caller decides whether the connection is used again.
+
+Every failure is an OSError, and TimeoutError is one.
+"""
+
+import asyncio
+from typing import cast
+
+import httptools
+
+from outrider.origin.upstream import Signed, Upstream
+
+# S3 allows 8 KiB of metadata; other stores allow more.
+MAX_HEAD = 128 << 10
+# Under the 5 s after which the quickest common servers hang up. A write that met the hang-up would fail.
+IDLE_SECONDS = 4.0
+MAX_IDLE = 64
+# A reply holds at most two reads while its client is slow. Large ones are faster, so the size falls
+# only when so many exchanges are open that their sum would matter.
+_LARGE_READ, _SMALL_READ, _MANY = 256 << 10, 32 << 10, 32
+
+
+class Pool:
+    def __init__(self, upstream: Upstream, connect_timeout: float) -> None:
+        self._upstream = upstream
+        self._connect_timeout = connect_timeout
+        self._open: set[Exchange] = set()
+        self._idle: dict[Exchange, asyncio.TimerHandle] = {}
+        # Shared, because each read is parsed, and so copied, before the next begins.
+        self._buffer = memoryview(bytearray(_LARGE_READ))
+
+    async def acquire(self, signed: Signed) -> "Exchange":
+        address = signed.host, signed.port
+        for exchange in reversed(self._idle):
+            if exchange.address == address and exchange.usable:
+                self._idle.pop(exchange).cancel()
+                return exchange
+        tls = self._upstream.ssl_context if signed.tls else None
+        async with asyncio.timeout(self._connect_timeout):
+            _, exchange = await asyncio.get_running_loop().create_connection(
+                lambda: Exchange(self, address), signed.host, signed.port, ssl=tls
+            )
+        self._open.add(exchange)
+        return exchange
+
+    def release(self, exchange: "Exchange", reuse: bool) -> None:
+        if reuse and exchange.usable and len(self._idle) < MAX_IDLE:
+            self._idle[exchange] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.drop, exchange)
+        else:
+            self.drop(exchange)
+
+    def drop(self, exchange: "Exchange") -> None:
+        self._open.discard(exchange)
+        if timer := self._idle.pop(exchange, None):
+            timer.cancel()
+        exchange.abort()
+
+    def close(self) -> None:
+        for exchange in list(self._open):
+            self.drop(exchange)
+
+    def read_buffer(self) -> memoryview:
+        return self._buffer if len(self._open) - len(self._idle) <= _MANY else self._buffer[:_SMALL_READ]
+
+
+class Exchange(asyncio.BufferedProtocol):
+    """`status` is 0 until the reply's head has come. `fields` are as sent; `headers` by lower-case name."""
+
+    def __init__(self, pool: Pool, address: tuple[str, int]) -> None:
+        self.address = address
+        self._pool = pool
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._error: OSError | None = None
+        self._congested = self._paused = False
+        self._reset("")
+
+    def _reset(self, method: str) -> None:
+        self.status = 0
+        self.fields: list[tuple[str, str]] = []
+        self.headers: dict[str, str] = {}
+        self._method = method
+        self._parser = httptools.HttpResponseParser(self)
+        self._pieces: list[bytes] = []
+        self._head_bytes = self._buffered = 0
+        self._invited = self._complete = self._keep_alive = False
+
+    @property
+    def finished(self) -> bool:
+        """The whole reply has been read."""
+        return self._complete and not self._pieces
+
+    @property
+    def usable(self) -> bool:
+        return self.finished and self._keep_alive and self._error is None and not self._transport.is_closing()
+
+    @property
+    def interrupted(self) -> bool:
+        """The origin has answered or gone, so there is no point in sending more."""
+        return bool(self.status or self._error or self._transport.is_closing())
+
+    def begin(self, method: str, signed: Signed, body: bytes = b"") -> None:
+        self._reset(method)
+        lines = "".join([f"{name}: {value}\r\n" for name, value in signed.headers])
+        head = f"{method} {signed.target} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
+        if not self.interrupted:
+            self._transport.writelines((head, body))
+
+    async def invitation(self, patience: float) -> None:
+        """Wait for 100 Continue or a reply. Some servers send neither, so time running out is no error."""
+        try:
+            while not (self._invited or self.interrupted):
+                await self._wait(patience)
+        except TimeoutError:
+            return
+
+    async def send(self, data: bytes, timeout: float) -> None:
+        if not self.interrupted:
+            self._transport.write(data)
+        while self._congested and not self.interrupted:
+            await self._wait(timeout)
+
+    async def reply(self, timeout: float) -> None:
+        while not self.status:
+            await self._wait(timeout)
+
+    async def read(self, timeout: float) -> bytes:
+        """The next bytes of the reply's body, or none at its end."""
+        while not self._pieces and not self._complete:
+            await self._wait(timeout)
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        self._buffered = 0
+        if self._paused and not self._transport.is_closing():
+            self._paused = False
+            self._transport.resume_reading()
+        return data
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    async def _wait(self, timeout: float) -> None:
+        if self._error:
+            raise self._error
+        self._waiter = self._loop.create_future()
+        timer = self._loop.call_later(timeout, self._wake, TimeoutError)
+        try:
+            await self._waiter
+        finally:
+            timer.cancel()
+
+    def _wake(self, error: type[OSError] | None = None) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            if error:
+                self._waiter.set_exception(error)
+            else:
+                self._waiter.set_result(None)
+
+    def _fail(self, reason: str) -> None:
+        self._error = self._error or ConnectionError(reason)
+        self.abort()
+
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        delimited = "content-length" in self.headers or "transfer-encoding" in self.headers
+        if self.status and not delimited and exc is None and self._error is None:
+            self._complete = True
+        self._error = self._error or ConnectionError("the connection closed before the reply ended")
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        self._wake()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        self._buffer = self._pool.read_buffer()
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self._complete:
+            return self._fail("the origin sent bytes that nobody asked for")
+        try:
+            self._parser.feed_data(self._buffer[:nbytes])
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._fail("the reply is not valid HTTP")
+        if not self.status:
+            self._head_bytes += nbytes
+            if self._head_bytes > MAX_HEAD:
+                self._fail(f"the reply's headers are over {MAX_HEAD} bytes")
+        elif self._buffered >= _SMALL_READ and not (self._paused or self._transport.is_closing()):
+            self._paused = True
+            self._transport.pause_reading()
+        self._wake()
+
+    # What the parser calls.
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a second reply")
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:
+            self.fields.append((name.decode("latin-1"), value.decode(errors="surrogateescape")))
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if status < 200:
+            self._invited = True
+            self.fields.clear()
+            return
+        self.status = status
+        self.headers = {name.lower(): value for name, value in self.fields}
+        self._keep_alive = self._parser.should_keep_alive()
+        self._complete = self._method == "HEAD" or status in (204, 304)
+
+    def on_body(self, data: bytes) -> None:
+        if self._complete:
+            raise ValueError("a body where none belongs")
+        self._pieces.append(data)
+        self._buffered += len(data)
+
+    def on_message_complete(self) -> None:
+        self._complete = bool(self.status)

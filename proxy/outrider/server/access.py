@@ -1,0 +1,110 @@
+"""Who may use the S3 port, and for what.
+
+The sidecar signs with its own credentials, so whatever passes here is done with its rights.
+"""
+
+import time
+from typing import NamedTuple
+
+import structlog
+
+from outrider.config import ConfigError, Settings
+from outrider.origin.upstream import Upstream
+from outrider.policy import Policy
+from outrider.s3 import operations
+from outrider.s3.authorization import Seed, Verifier, check_expiry
+from outrider.s3.errors import S3Error
+from outrider.s3.requests import S3Request
+from outrider.server.guards import check_local, check_same_site, is_loopback
+
+log = structlog.get_logger()
+
+# These settings of a bucket make the store write into another one.
+_REACHES_OTHER_BUCKETS = frozenset({"analytics", "inventory", "logging", "replication"})
+
+
+class Grant(NamedTuple):
+    """Leave to go on. With a seed the client was verified, and its body must be too."""
+
+    seed: Seed | None
+
+
+_UNVERIFIED = Grant(None)
+
+
+class Access:
+    def __init__(self, settings: Settings, policy: Policy, upstream: Upstream) -> None:
+        if not (is_loopback(settings.listen.host) or settings.client_keys or settings.trust_network):
+            raise ConfigError(
+                f"--listen {settings.listen.host} is not loopback, and whoever reaches it would hold this "
+                "sidecar's S3 rights: set OUTRIDER_CLIENT_KEYS, or pass --trust-network"
+            )
+        self._settings = settings
+        self._policy = policy
+        self._upstream = upstream
+        self._verifier = Verifier(settings.client_keys) if settings.client_keys else None
+
+    def check(self, request: S3Request) -> Grant:
+        """Raise unless the request may go on. The forwarder checks the keys in a batch delete."""
+        if "Via" in request.headers:
+            self._check_loop(request)
+        grant = self._authenticate(request)
+        if not self._upstream.is_aws:
+            operations.check_not_admin(request.bucket, request.key)
+        if request.name is not None and request.method in ("GET", "HEAD"):
+            check_allowed(self._policy, request.bucket, request.key)
+            return grant
+        operations.check_is_s3(request)
+        if self._settings.read_only and not operations.is_read(request):
+            raise S3Error(403, "AccessDenied", "This Outrider is read-only (--read-only).")
+        if self._policy.restricted:
+            self._check_allow_list(request)
+        return grant
+
+    def _check_loop(self, request: S3Request) -> None:
+        if any(self._upstream.marker in hop for hop in request.headers.getall("Via")):
+            message = (
+                f"Outrider's upstream, {self._upstream.identity}, leads back to itself. Set --upstream to "
+                "the store, and set AWS_ENDPOINT_URL_S3 on the application only."
+            )
+            log.error("request loop", advice=message)
+            # Not 508: every SDK would retry that, and nothing will change until the setting does.
+            raise S3Error(400, "LoopDetected", message)
+
+    def _authenticate(self, request: S3Request) -> Grant:
+        if self._verifier:
+            return Grant(self._verifier.verify(request, time.time()))
+        if self._settings.trust_network:
+            check_same_site(request.headers)
+        else:
+            check_local(request.headers, self._settings.domains)
+        if request.query:
+            check_expiry(request.params, time.time())
+        return _UNVERIFIED
+
+    def _check_allow_list(self, request: S3Request) -> None:
+        policy, bucket = self._policy, request.bucket
+        chosen = operations.selectors(request)
+        for source in operations.copy_sources(request):
+            check_allowed(policy, *source)
+        if request.method == "PUT" and not chosen.isdisjoint(_REACHES_OTHER_BUCKETS):
+            raise S3Error(
+                403, "AccessDenied", "That setting could reach a bucket outside Outrider's --allow."
+            )
+        if request.key:
+            for key in request.keys:
+                check_allowed(policy, bucket, key)
+        if operations.stays_within_key(request):
+            return
+        if operations.is_listing(request):
+            check_allowed(policy, bucket, request.params.get("prefix", ""))
+            return
+        # Clients ask whether a bucket exists, and where, before they touch a key in it.
+        modest = (request.method, chosen) in (("HEAD", set()), ("GET", {"location"}), ("POST", {"delete"}))
+        if not (modest and not operations.fans_out(request) and policy.allows_part_of(bucket)):
+            check_allowed(policy, bucket, "")
+
+
+def check_allowed(policy: Policy, bucket: str, key: str) -> None:
+    if not policy.allows(bucket, key):
+        raise S3Error(403, "AccessDenied", f"s3://{bucket[:255]}/{key[:1024]} is outside Outrider's --allow.")

@@ -1,0 +1,40 @@
+"""Every request that the cache does not answer goes to the origin from here, signed anew."""
+
+from aiohttp import web
+
+from outrider.config import Settings
+from outrider.metrics import Metrics
+from outrider.origin.exchange import Pool
+from outrider.origin.upstream import Upstream
+from outrider.policy import Policy
+from outrider.s3.requests import S3Request
+from outrider.server.access import Grant
+from outrider.server.forward_reads import ForwardedRead
+from outrider.server.forward_writes import ForwardedWrite
+from outrider.server.forwarding import Forwarding, Witness
+
+__all__ = ["Forwarder", "Witness"]
+
+
+class Forwarder:
+    def __init__(
+        self, settings: Settings, upstream: Upstream, policy: Policy, metrics: Metrics, witness: Witness
+    ) -> None:
+        self._shared = Forwarding(settings, upstream, metrics, witness)
+        self._policy = policy
+        # Apart, so that a write never inherits a connection that the origin closed after a failed read.
+        self._reads = Pool(upstream, settings.origin_timeout)
+        self._writes = Pool(upstream, settings.origin_timeout)
+
+    async def start(self) -> None:
+        """Connections are opened as they are needed."""
+
+    async def close(self) -> None:
+        self._reads.close()
+        self._writes.close()
+
+    async def forward(self, http: web.BaseRequest, request: S3Request, grant: Grant) -> web.StreamResponse:
+        """Raises S3Error only if nothing has been sent; after that, a failure breaks the connection."""
+        if request.method in ("GET", "HEAD", "OPTIONS"):
+            return await ForwardedRead(self._shared, self._reads, http, request).run()
+        return await ForwardedWrite(self._shared, self._writes, self._policy, http, request, grant).run()

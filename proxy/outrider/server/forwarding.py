@@ -1,0 +1,112 @@
+"""What forwarded reads and writes share: the way to the origin, and a budget for what they hold."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Protocol
+
+from outrider.config import Settings
+from outrider.metrics import Metrics
+from outrider.origin.upstream import MAX_ROUTES, Signed, Upstream
+from outrider.s3 import sigv4
+from outrider.s3.listings import Page
+from outrider.s3.requests import PRESIGNING, S3Request
+from outrider.server.replies import HOP_BY_HOP, SMALL
+
+# For all listings and batch deletes that are held whole: about eighty full pages of ordinary keys.
+DOCUMENT_BUDGET = 24 << 20
+# A wrong region and expired credentials may each cost one resend.
+MAX_RESENDS = 3
+
+_NOT_FORWARDED = HOP_BY_HOP | {
+    *("host", "content-length", "expect", "date", "cookie", "authorization"),
+    *("x-amz-date", "x-amz-content-sha256", "x-amz-security-token", "x-amz-s3session-token"),
+    # It asks for a digest after the body, which would land in the middle of a resumed one.
+    "x-amz-te",
+}
+
+
+class Witness(Protocol):
+    """Hears of what passes through that bears on cached objects, before the client can."""
+
+    def write_began(self, bucket: str, key: str) -> None: ...
+
+    def write_ended(self, bucket: str, key: str, certain: bool) -> None:
+        """`certain` is False if the write may yet take effect."""
+
+    def bucket_changed(self, bucket: str) -> None: ...
+
+    def listed(self, page: Page, sent: float, request: S3Request) -> None: ...
+
+
+class Room:
+    """One request's share of the document budget."""
+
+    def __init__(self, shared: "Forwarding") -> None:
+        self._shared = shared
+        self.taken = 0
+
+    def grow_to(self, size: int) -> bool:
+        more = max(size - SMALL - self.taken, 0)
+        if more > self._shared.free:
+            return False
+        self._shared.free -= more
+        self.taken += more
+        return True
+
+
+class Forwarding:
+    def __init__(self, settings: Settings, upstream: Upstream, metrics: Metrics, witness: Witness) -> None:
+        self.settings = settings
+        self.upstream = upstream
+        self.witness = witness
+        self.free = DOCUMENT_BUDGET
+        self._accepted: set[str] = set()
+        self.requests = metrics.counter(
+            "outrider_origin_requests_total", "Requests sent to the origin.", kind="forward"
+        )
+        self.received = metrics.counter(
+            "outrider_origin_bytes_total", "Body bytes received from the origin.", kind="forward"
+        )
+        self.retries = metrics.counter("outrider_origin_retries_total", "Origin requests that were retries.")
+        self.errors = metrics.counter("outrider_origin_errors_total", "Origin requests that failed.")
+
+    def has_accepted(self, bucket: str) -> bool:
+        """Whether a write to this bucket has succeeded, which shows that its region is known."""
+        return bucket in self._accepted
+
+    def note_accepted(self, bucket: str) -> None:
+        if len(self._accepted) >= MAX_ROUTES:
+            self._accepted.clear()
+        self._accepted.add(bucket)
+
+    @contextmanager
+    def room(self) -> Iterator[Room]:
+        room = Room(self)
+        try:
+            yield room
+        finally:
+            self.free += room.taken
+
+    async def sign(
+        self,
+        request: S3Request,
+        changes: Mapping[str, str | None],
+        payload_hash: str = sigv4.EMPTY,
+        without: str = "",
+    ) -> Signed:
+        """The client's request under our signature, with some headers changed and `without` a parameter."""
+        headers = [
+            (name, value)
+            for name, value in request.headers.items()
+            if (lower := name.lower()) not in _NOT_FORWARDED and lower not in changes
+        ]
+        headers += [(name, value) for name, value in changes.items() if value is not None]
+        params = {
+            name: value
+            for name, value in request.params.items()
+            if name not in PRESIGNING and name != without
+        }
+        # A raw plus stays raw, so that the store reads it as it would from the client.
+        path = "+".join(map(sigv4.canonical_path, request.key_path.split("+"))) if request.key else ""
+        query = sigv4.canonical_query(params)
+        return await self.upstream.sign(request.method, request.bucket, path, query, headers, payload_hash)
