@@ -52,10 +52,17 @@ def main(memory: int, deadline: float) -> None:
 
 
 def _jobs() -> dict[str, Callable[..., Any]]:
-    from outrider.formats.parquet import Footers
+    from outrider.formats import delta, iceberg, parquet
 
-    footers = Footers()
-    return {"layout": footers.layout, "statistics": footers.statistics}
+    footers = parquet.Footers()
+    return {
+        "layout": footers.layout,
+        "statistics": footers.statistics,
+        "iceberg_metadata": iceberg.read_metadata,
+        "iceberg_avro": iceberg.read_avro,
+        "delta_pointer": delta.read_pointer,
+        "delta_actions": delta.read_actions,
+    }
 
 
 def _answer(jobs: dict[str, Callable[..., Any]], call: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 from array import array
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,6 +10,7 @@ from outrider.config import Settings
 from outrider.formats.errors import Skipped
 from outrider.formats.layout import TRAILER_BYTES, Layout, Schema, footer_length
 from outrider.formats.process import ParserProcess
+from outrider.formats.tables import Actions, Checkpoint, Manifest, ManifestList, TableMetadata
 from outrider.metrics import Metrics
 
 __all__ = ["Parser", "Skipped"]
@@ -74,6 +75,18 @@ class Parser:
         call = self._process.call("statistics", self._trim(footer), list(columns))
         bounds: dict[int, list[tuple[Any, Any] | None]] = await call
         return bounds
+
+    def iceberg_metadata(self, data: bytes) -> Awaitable[TableMetadata]:
+        return self._process.call("iceberg_metadata", data)
+
+    def iceberg_avro(self, data: bytes) -> Awaitable[ManifestList | Manifest]:
+        return self._process.call("iceberg_avro", data)
+
+    def delta_pointer(self, data: bytes) -> Awaitable[Checkpoint]:
+        return self._process.call("delta_pointer", data)
+
+    def delta_actions(self, data: bytes, bucket: str, root: str) -> Awaitable[Actions]:
+        return self._process.call("delta_actions", data, bucket, root)
 
     def _trim(self, tail: bytes) -> bytes:
         length = footer_length(bytes(tail[-TRAILER_BYTES:]))

@@ -1,0 +1,170 @@
+"""Fetches metadata files through the cache and parses them in the parser process.
+
+A parse is remembered by name and ETag, and the ETag always comes from a fresh fetch: names are reused when a
+table is dropped and made again. Every failure is counted and comes back as None.
+"""
+
+import asyncio
+import contextlib
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+import structlog
+
+from outrider.formats.errors import Skipped
+from outrider.formats.parser import Parser
+from outrider.formats.tables import Actions, Manifest, ManifestList, TableMetadata
+from outrider.metrics import Metrics
+from outrider.prefetch.tables.source import Source
+from outrider.s3.listings import Page
+from outrider.s3.names import Headers, Name
+
+# Twice the size that Iceberg aims at for a manifest; a Delta checkpoint of this size names 100,000 files.
+MAX_FILE_BYTES = 16 << 20
+# A body is held outside the cache's budget until it is parsed, so few large ones are loaded at once.
+SMALL_BYTES = 256 << 10
+SMALL_AT_ONCE, LARGE_AT_ONCE, UNSIZED_AT_ONCE = 64, 1, 4
+# Several tables' worth of commits and manifests; beyond it the parser is not keeping up.
+MAX_LOADS = 4096
+# Entries in remembered parses, about 300 bytes each. Each file also counts as a few.
+REMEMBERED_ENTRIES = 30_000
+# A folder is listed to 100,000 keys.
+MAX_PAGES = 100
+
+_T = TypeVar("_T")
+log = structlog.get_logger()
+
+
+class Loader:
+    def __init__(self, source: Source, parser: Parser, metrics: Metrics) -> None:
+        self.source = source
+        self.parser = parser
+        self._metrics = metrics
+        self._small = asyncio.Semaphore(SMALL_AT_ONCE)
+        self._large = asyncio.Semaphore(LARGE_AT_ONCE)
+        self._unsized = asyncio.Semaphore(UNSIZED_AT_ONCE)
+        self._loading: dict[Name, asyncio.Task[Any]] = {}
+        self._touching: dict[Name, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._parsed: OrderedDict[tuple[Name, str], tuple[Any, int]] = OrderedDict()
+        self._entries = 0
+        self._parses = metrics.counter(
+            "outrider_prefetch_table_files_parsed_total", "Iceberg and Delta metadata files parsed."
+        )
+        self._errors = metrics.counter("outrider_prefetch_errors_total", "Prefetches that failed.")
+
+    def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """A task that ends with `close`, and whose failure costs only a log line."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    async def close(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+
+    def skip(self, reason: str, count: int = 1) -> None:
+        self._metrics.counter(
+            "outrider_prefetch_files_skipped_total", "Files that prefetch could not use.", reason=reason
+        ).value += count
+
+    async def load(
+        self, name: Name, carried: Headers, size: int | None, parse: Callable[[bytes], Awaitable[_T]]
+    ) -> _T | None:
+        """Callers share one load of a name, and it outlives any that is cancelled."""
+        task = self._loading.get(name)
+        if task is None or task.done():
+            if not self._admits(size):
+                return None
+            task = self._track(self._loading, name, self._load(name, carried, size, parse))
+        result: _T | None = await asyncio.shield(task)
+        return result
+
+    def touch(self, name: Name, carried: Headers, size: int | None) -> asyncio.Task[None] | None:
+        """Starts to bring a file into the cache."""
+        if name not in self._touching and self._admits(size):
+            self._track(self._touching, name, self._touch(name, carried, size))
+        return self._touching.get(name)
+
+    async def pages(self, bucket: str, prefix: str, carried: Headers, after: str = "") -> AsyncIterator[Page]:
+        count = 0
+        async for page in self.source.list(bucket, prefix, carried, after):
+            yield page
+            if (count := count + 1) == MAX_PAGES:
+                return
+
+    def _admits(self, size: int | None) -> bool:
+        if size is not None and size > MAX_FILE_BYTES:
+            self.skip("too_large")
+        elif len(self._loading) + len(self._touching) >= MAX_LOADS:
+            self.skip("busy")
+        else:
+            return True
+        return False
+
+    def _track(
+        self, tasks: dict[Name, asyncio.Task[Any]], name: Name, work: Coroutine[Any, Any, _T]
+    ) -> asyncio.Task[_T]:
+        task = tasks[name] = self.spawn(work)
+        task.add_done_callback(lambda _: tasks.get(name) is task and tasks.pop(name))
+        return task
+
+    async def _touch(self, name: Name, carried: Headers, size: int | None) -> None:
+        async with self._small:
+            await self.source.touch(name, carried, size)
+
+    async def _load(
+        self, name: Name, carried: Headers, size: int | None, parse: Callable[[bytes], Awaitable[_T]]
+    ) -> _T | None:
+        if size is None:
+            slots, limit = self._unsized, MAX_FILE_BYTES
+        elif size <= SMALL_BYTES:
+            slots, limit = self._small, SMALL_BYTES
+        else:
+            slots, limit = self._large, MAX_FILE_BYTES
+            await self._touch(name, carried, size)  # Only the parsing takes turns.
+        async with slots:
+            fetched = await self.source.fetch(name, carried, size, limit)
+            if fetched is None:
+                # A table with no checkpoint yet has no pointer, and that is no fault.
+                if not name.key.endswith("_last_checkpoint"):
+                    self.skip("unreadable")
+                return None
+            version = name, fetched[0]
+            with contextlib.suppress(KeyError):
+                self._parsed.move_to_end(version)
+                known: _T | None = self._parsed[version][0]
+                return known
+            try:
+                parsed = await parse(fetched[1])
+            except Skipped as skipped:
+                log.debug("skipped table metadata", bucket=name.bucket, key=name.key, reason=str(skipped))
+                self.skip(skipped.reason)
+                if skipped.reason not in ("busy", "unavailable"):
+                    self._remember(version, None)  # or it would cost every query a deadline or a restart
+                return None
+        self._parses.value += 1
+        if isinstance(parsed, Manifest | Actions) and parsed.foreign:
+            self.skip("foreign", parsed.foreign)
+        self._remember(version, parsed)
+        return parsed
+
+    def _remember(self, version: tuple[Name, str], parsed: object) -> None:
+        entries = 4
+        if isinstance(parsed, TableMetadata | ManifestList | Manifest | Actions):
+            entries += sum(len(part) for part in parsed if isinstance(part, list | dict))
+        if entries <= REMEMBERED_ENTRIES:
+            self._parsed[version] = parsed, entries
+            self._entries += entries
+            while self._entries > REMEMBERED_ENTRIES:
+                self._entries -= self._parsed.popitem(last=False)[1][1]
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._errors.value += 1
+            log.warning("walking a table's metadata failed", exc_info=error)

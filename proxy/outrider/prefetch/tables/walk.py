@@ -1,0 +1,97 @@
+"""What the Iceberg and Delta walks share: following delete files, and handing over data files."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from itertools import islice
+from typing import Any
+
+from outrider.formats.tables import MAX_FILES, DataFile, Partition, Reference
+from outrider.prefetch.files import FileList
+from outrider.prefetch.tables.allowance import Allowance
+from outrider.prefetch.tables.loader import Loader
+from outrider.s3.names import Headers, Name
+
+# Files handled between two turns of the event loop: about a millisecond.
+BATCH = 2000
+# A hint or `outrider warm` asks for the whole table, so it takes this much of manifests, and of delete files.
+RESOLVE_BYTES = 256 << 20
+
+
+class Walk:
+    """Follows one engine's way through one table's metadata. `root` is the table's folder."""
+
+    def __init__(
+        self, loader: Loader, bucket: str, root: str, carried: Headers, deletes: dict[Name, "Walk"]
+    ) -> None:
+        self.loader = loader
+        self.bucket = bucket
+        self.root = root
+        self.carried = carried
+        self.held = 0  # files whose names this keeps in memory
+        self._owners = deletes  # shared by all walks, since a delete file's name does not tell its table
+        self._deletes = Allowance()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def read(self, name: Name) -> None:
+        """Notes the engine's read of a file in the metadata folder."""
+        raise NotImplementedError
+
+    def read_delete(self, name: Name) -> None:
+        self._deletes.read(name)
+        self.expect_deletes(())
+
+    def expect_deletes(self, references: Iterable[Reference]) -> None:
+        known = len(self._deletes.sizes)
+        self._deletes.extend(references)
+        for name in islice(reversed(self._deletes.sizes), len(self._deletes.sizes) - known):
+            self._owners[name] = self
+        for name in self._deletes.take():
+            self.loader.touch(name, self.carried, self._deletes.sizes[name])
+
+    def forget_deletes(self) -> None:
+        for name in self._deletes.sizes:
+            if self._owners.get(name) is self:
+                del self._owners[name]
+        self._deletes = Allowance()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self.loader.spawn(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def end(self) -> None:
+        self.forget_deletes()
+        for task in self._tasks:
+            task.cancel()
+
+    async def gather(self, files: Iterable[DataFile]) -> list[FileList]:
+        """The files as one list for each bucket, the longest first."""
+        buckets: dict[str, tuple[list[str], list[int], list[Partition]]] = {}
+        for count, (bucket, key, size, partition) in enumerate(files):
+            if count == MAX_FILES:
+                self.loader.skip("too_many")
+                break
+            keys, sizes, partitions = buckets.get(bucket) or buckets.setdefault(bucket, ([], [], []))
+            keys.append(key)
+            sizes.append(size)
+            partitions.append(partition)
+            if count % BATCH == BATCH - 1:
+                await asyncio.sleep(0)
+        lists = [FileList(bucket, self.root, *parts) for bucket, parts in buckets.items()]
+        return sorted(lists, key=lambda each: -len(each.keys)) or [
+            FileList(self.bucket, self.root, [], [], [])
+        ]
+
+    def offer(self, lists: list[FileList]) -> None:
+        for files in lists:
+            self.loader.source.offer(files)
+
+    async def warm_deletes(self, references: Iterable[Reference]) -> None:
+        deletes = Allowance(RESOLVE_BYTES)
+        deletes.extend(references)
+        names = deletes.take()
+        while batch := list(islice(names, BATCH)):
+            tasks = [self.loader.touch(name, self.carried, deletes.sizes[name]) for name in batch]
+            if started := [task for task in tasks if task]:
+                await asyncio.wait(started)
