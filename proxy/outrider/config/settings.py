@@ -120,7 +120,7 @@ class Settings:
         "RAM for cached and in-flight bytes. Default: up to half the cgroup limit, else 1GiB.",
     )
     disk_dir: Path | None = _setting(None, values.path, "The disk tier's directory. Default: no disk tier.")
-    disk: int = _setting(10 * GiB, values.size_from(MiB), "The most that the disk tier's directory holds.")
+    disk: int = _setting(10 * GiB, values.size_from(8 * MiB), "The most that the disk tier's directory holds.")
     metadata_ttl: float = _setting(
         5.0, values.duration, "How long a version is trusted. 0 revalidates every request."
     )

@@ -139,7 +139,7 @@ class AdminServer:
         return response
 
     async def _readyz(self, request: web.Request) -> web.Response:
-        return web.Response(text="ready\n") if self._ready() else web.Response(text="not ready\n", status=503)
+        return web.json_response({"ready": True}) if self._ready() else refusal(503, "starting or draining")
 
     async def _render_metrics(self, request: web.Request) -> web.Response:
         content_type = "text/plain; version=0.0.4; charset=utf-8"
@@ -176,7 +176,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 async def _healthz(request: web.Request) -> web.Response:
-    return web.Response(text="ok\n")
+    return web.json_response({"alive": True})
 
 
 async def _page(name: str, content_type: str, request: web.Request) -> web.Response:

@@ -1,0 +1,34 @@
+# promtool's unit tests. rules.yaml is the `spec` of alerts.yaml. In each, "bad" fires and "good" does not.
+rule_files: [rules.yaml]
+tests:
+  - input_series:
+      - { series: 'up{job="outrider", instance="bad"}', values: 0x60 }
+      - { series: 'up{job="outrider", instance="good"}', values: 1x57 0 0 0 }
+      - { series: 'outrider_origin_requests_total{instance="bad", kind="demand"}', values: 0+100x60 }
+      - { series: 'outrider_origin_requests_total{instance="good", kind="demand"}', values: 0+100x60 }
+      - { series: 'outrider_origin_requests_total{instance="good", kind="prefetch"}', values: 0+900x60 }
+      - { series: 'outrider_origin_errors_total{instance="bad"}', values: 0+10x60 }
+      - { series: 'outrider_origin_errors_total{instance="good"}', values: 0+10x60 }
+      - { series: 'outrider_origin_retries_total{instance="bad"}', values: 0+20x60 }
+      - { series: 'outrider_origin_retries_total{instance="good"}', values: 0+20x60 }
+      - { series: 'outrider_prefetch_fetched_bytes_total{instance="bad"}', values: 0+1000000000x60 }
+      - { series: 'outrider_prefetch_wasted_bytes_total{instance="bad"}', values: 0+800000000x60 }
+      - { series: 'outrider_prefetch_fetched_bytes_total{instance="good"}', values: 0+1000000000x60 }
+      - { series: 'outrider_prefetch_wasted_bytes_total{instance="good"}', values: 0+100000000x60 }
+      - { series: 'outrider_prefetch_fetched_bytes_total{instance="nearly idle"}', values: 0+1000x60 }
+      - { series: 'outrider_prefetch_wasted_bytes_total{instance="nearly idle"}', values: 0+1000x60 }
+      - { series: 'outrider_disk_errors_total{instance="bad", kind="write"}', values: 0+1x60 }
+      - { series: 'outrider_disk_errors_total{instance="good", kind="write"}', values: 0x56 1x3 }
+      - { series: 'process_cpu_seconds_total{job="outrider", instance="bad"}', values: 0+58x60 }
+      - { series: 'process_cpu_seconds_total{job="outrider", instance="good"}', values: 0+30x60 }
+      - { series: 'process_cpu_seconds_total{job="other", instance="good"}', values: 0+60x60 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="OutriderDown", instance="bad"}', value: 1 }
+          - { labels: '{alertname="OutriderOriginErrors", instance="bad"}', value: 1 }
+          - { labels: '{alertname="OutriderOriginRetries", instance="bad"}', value: 1 }
+          - { labels: '{alertname="OutriderPrefetchWasted", instance="bad"}', value: 1 }
+          - { labels: '{alertname="OutriderDiskErrors", instance="bad"}', value: 1 }
+          - { labels: '{alertname="OutriderCpuBound", instance="bad"}', value: 1 }

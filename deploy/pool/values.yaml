@@ -1,0 +1,37 @@
+image:
+  repository: outrider
+  tag: "" # Default: the chart's appVersion.
+
+# Each object belongs to one member. Changing the count moves about 1/members of them.
+members: 3
+
+# The store's URL. Default: AWS S3.
+upstream: ""
+
+# A Secret with `access-key` and `secret-key`. Sidecars sign with these, and the members verify them.
+keysSecret: outrider-pool-keys
+
+# More variables for the members, such as OUTRIDER_READ_ONLY or OUTRIDER_ALLOW.
+env: {}
+# A Secret of variables for the members, such as the store's keys where there is no IAM role.
+envSecret: ""
+
+serviceAccount:
+  annotations: {} # For IRSA: eks.amazonaws.com/role-arn
+
+# A member is one event loop, so add members rather than cores. --ram follows the memory limit.
+resources:
+  requests: { cpu: "1", memory: 8Gi }
+  limits: { memory: 8Gi }
+
+disk:
+  gibibytes: 100 # Each member's volume. The cache uses nine tenths of it.
+  storageClassName: ""
+
+proxy:
+  image: nginxinc/nginx-unprivileged:1.28-alpine
+  replicas: 2
+  workers: 2
+  resources:
+    requests: { cpu: "1", memory: 512Mi }
+    limits: { memory: 512Mi }

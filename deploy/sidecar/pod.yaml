@@ -1,0 +1,60 @@
+# The parts that kustomization.yaml copies into each labelled workload. This Pod itself is never applied.
+# Without Kustomize, copy the same parts by hand.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: outrider-parts
+  annotations:
+    config.kubernetes.io/local-config: "true"
+  labels:
+    outrider-metrics: scrape
+spec:
+  initContainers:
+    - name: outrider
+      image: outrider:0.1.0
+      args: [serve]
+      # This makes it a native sidecar: started before the application, and stopped after it.
+      restartPolicy: Always
+      env:
+        # Probes and Prometheus come to the pod's address. The S3 port stays on loopback.
+        - { name: OUTRIDER_ADMIN_LISTEN, value: "0.0.0.0:7374" }
+        - { name: OUTRIDER_DISK_DIR, value: /var/cache/outrider }
+      # Any other OUTRIDER_* or AWS_* variable goes in one of these.
+      envFrom:
+        - configMapRef: { name: outrider, optional: true }
+        - secretRef: { name: outrider, optional: true }
+      ports:
+        - { name: outrider-admin, containerPort: 7374 }
+      # Without this probe the application would start before the S3 port is open.
+      startupProbe:
+        httpGet: { path: /readyz, port: 7374 }
+        periodSeconds: 1
+        failureThreshold: 120
+      livenessProbe:
+        httpGet: { path: /healthz, port: 7374 }
+        timeoutSeconds: 5
+        failureThreshold: 6
+      # --ram follows the memory limit. There is no CPU limit, since throttling stalls every read in the pod.
+      resources:
+        requests: { cpu: 500m, memory: 2Gi, ephemeral-storage: 12Gi }
+        limits: { memory: 2Gi }
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: { drop: [ALL] }
+        seccompProfile: { type: RuntimeDefault }
+      volumeMounts:
+        - { name: outrider-cache, mountPath: /var/cache/outrider }
+  containers:
+    - name: application
+      image: application
+      # No dummy keys: they would outrank IRSA and Pod Identity in the application's other AWS calls.
+      env:
+        - { name: AWS_ENDPOINT_URL_S3, value: "http://127.0.0.1:7373" }
+        - { name: AWS_ALLOW_HTTP, value: "true" }
+  volumes:
+    # Above the default --disk of 10GiB, since going over this limit evicts the pod.
+    - name: outrider-cache
+      emptyDir: { sizeLimit: 12Gi }
