@@ -36,7 +36,6 @@ events {{ worker_connections 4096; }}
 http {{
     access_log off;
     sendfile on;
-    tcp_nopush on;
     keepalive_requests 100000000;
     open_file_cache max=1000;
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
