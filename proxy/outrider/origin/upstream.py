@@ -69,6 +69,7 @@ class Upstream:
         self._credentials = None if settings.anonymous else Credentials(AioSession)
         self._routes: dict[str, Route] = {}
         self._learned: dict[str, float] = {}
+        self._located: set[str] = set()
         self._signing_keys: dict[str, sigv4.SigningKey] = {}
         self._signing_for: tuple[Keys | None, str] = (None, "")
         self._second, self._timestamp = 0, ""
@@ -129,15 +130,25 @@ class Upstream:
             return False
         code = error_code(body)
         if status < 400 or code in _WRONG_REGION or (status == 400 and not body):
-            in_body = _REGION_IN_BODY.search(body)
-            region = headers.get("x-amz-bucket-region") or (in_body[1].decode() if in_body else None)
-            if region is None and bucket and self.is_aws:
+            region = _named_region(headers, body)
+            if region is None and bucket:
                 region = await self._ask_region(bucket)
             if region and self.learn_region(bucket, region):
                 return True
         if self._credentials and status >= 400 and (code in _STALE_KEYS or not body):
             return await self._credentials.renew(certain=bool(code))
         return False
+
+    async def locate(self, bucket: str) -> bool:
+        """Ahead of a request that cannot be sent twice, find its region. False if that may still be wrong."""
+        if bucket in self._located:
+            return True
+        if self.is_aws and (region := await self._ask_region(bucket)):
+            self.learn_region(bucket, region)
+        if bucket not in self._routes:
+            self._set_route(bucket, self._endpoints.default_region)
+        self._located.add(bucket)
+        return self.is_aws
 
     def learn_region(self, bucket: str, region: str) -> bool:
         """Route a bucket to a region. True if that is news, or was a moment ago."""
@@ -209,18 +220,29 @@ class Upstream:
             oldest = next(iter(self._routes))
             del self._routes[oldest]
             self._learned.pop(oldest, None)
+            self._located.discard(oldest)
         route = self._routes[bucket] = self._endpoints.route(bucket, region)
         return route
 
     async def _ask_region(self, bucket: str) -> str | None:
-        """HeadBucket names the region even when it refuses. Needed when a HEAD's refusal does not."""
-        signed = await self.sign("HEAD", bucket, "", "", ())
+        """A refused HEAD of an object names no region, but a request for its bucket does."""
+        # AWS answers HeadBucket with the region even when it refuses; other stores put it in an error's body.
+        method, query = ("HEAD", "") if self.is_aws else ("GET", "list-type=2&max-keys=0")
+        signed = await self.sign(method, bucket, "", query, ())
         timeout = aiohttp.ClientTimeout(total=self._settings.origin_timeout)
+        tls = self.ssl_context if signed.tls else True
         try:
             async with (
                 aiohttp.ClientSession(timeout=timeout) as session,
-                session.head(signed.url, headers=signed.headers, ssl=self.ssl_context) as response,
+                session.request(
+                    method, signed.url, headers=signed.headers, ssl=tls, allow_redirects=False
+                ) as reply,
             ):
-                return response.headers.get("x-amz-bucket-region")
+                return _named_region(reply.headers, await reply.content.read(4096))
         except (aiohttp.ClientError, TimeoutError):
             return None
+
+
+def _named_region(headers: Mapping[str, str], body: bytes) -> str | None:
+    in_body = _REGION_IN_BODY.search(body)
+    return headers.get("x-amz-bucket-region") or (in_body[1].decode() if in_body else None)

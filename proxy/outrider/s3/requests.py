@@ -103,7 +103,8 @@ def cacheable_read(request: S3Request) -> Read | None:
     name, method, headers = request.name, request.method, request.headers
     if name is None or method not in ("GET", "HEAD"):
         return None
-    shape = _header_shape("\n".join(headers))
+    # Iterating over a multidict itself would hide repeated names.
+    shape = _header_shape("\n".join([header for header, _ in headers.items()]))
     if shape is None:
         return None
     span = conditions = None

@@ -115,7 +115,11 @@ class ForwardedWrite:
     async def _exchange(self, may_resend: bool) -> bool:
         """True once the client has its reply; False if the request is to be sent again."""
         shared, request = self._shared, self._request
-        asks_first = self._body is None and self._should_ask_first()
+        # Expect costs a round trip, so it is added only where an early refusal is likely.
+        conditional = "If-Match" in request.headers or "If-None-Match" in request.headers
+        asks_first = self._body is None and (
+            not await shared.upstream.locate(request.bucket) or conditional or self._expects
+        )
         signed = await shared.sign(request, self._framing(asks_first), self._payload.hash)
         exchange = await self._pool.acquire(signed)
         try:
@@ -139,21 +143,16 @@ class ForwardedWrite:
             )
             if recovered and may_resend and not self._streamed:
                 return False
-            if recovered and exchange.status < 400:
-                raise S3Error(
-                    503, "SlowDown", "Outrider has just learned this bucket's region. Please retry."
-                )
+            if recovered and self._streamed:
+                # The refusal was of our signature. Only the client still has the body, and it retries this.
+                self._sent = False
+                message = "Outrider has renewed its credentials or this bucket's region. Please retry."
+                raise S3Error(503, "SlowDown", message)
             await self._relay(exchange, refusal)
             return True
         finally:
             # MinIO hangs up after refusing a write without saying so, and the next write would be lost.
             self._pool.release(exchange, reuse=self._sent and exchange.status < 300)
-
-    def _should_ask_first(self) -> bool:
-        """Expect costs a round trip, so it is added only where an early refusal is likely."""
-        request = self._request
-        conditional = "If-Match" in request.headers or "If-None-Match" in request.headers
-        return self._expects or conditional or not self._shared.has_accepted(request.bucket)
 
     def _framing(self, asks_first: bool) -> dict[str, str | None]:
         length = self._payload.length if self._body is None else len(self._body)
@@ -211,8 +210,6 @@ class ForwardedWrite:
 
     async def _relay(self, exchange: Exchange, data: bytes) -> None:
         """Stream the reply, since a slow copy or completion sends spaces to keep its client waiting."""
-        if exchange.status < 300:
-            self._shared.note_accepted(self._request.bucket)
         reply = Reply(self._http, exchange.status, exchange.fields, self._shared.settings.client_timeout)
         self._reply = reply
         failed = exchange.status >= 500

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from outrider.config import Settings
 from outrider.metrics import Metrics
-from outrider.origin.upstream import MAX_ROUTES, Signed, Upstream
+from outrider.origin.upstream import Signed, Upstream
 from outrider.s3 import sigv4
 from outrider.s3.listings import Page
 from outrider.s3.requests import PRESIGNING, S3Request
@@ -60,7 +60,6 @@ class Forwarding:
         self.upstream = upstream
         self.witness = witness
         self.free = DOCUMENT_BUDGET
-        self._accepted: set[str] = set()
         self.requests = metrics.counter(
             "outrider_origin_requests_total", "Requests sent to the origin.", kind="forward"
         )
@@ -69,15 +68,6 @@ class Forwarding:
         )
         self.retries = metrics.counter("outrider_origin_retries_total", "Origin requests that were retries.")
         self.errors = metrics.counter("outrider_origin_errors_total", "Origin requests that failed.")
-
-    def has_accepted(self, bucket: str) -> bool:
-        """Whether a write to this bucket has succeeded, which shows that its region is known."""
-        return bucket in self._accepted
-
-    def note_accepted(self, bucket: str) -> None:
-        if len(self._accepted) >= MAX_ROUTES:
-            self._accepted.clear()
-        self._accepted.add(bucket)
 
     @contextmanager
     def room(self) -> Iterator[Room]:

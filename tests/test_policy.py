@@ -1,0 +1,43 @@
+import math
+
+import pytest
+
+from outrider.config import Rule, Settings
+from outrider.policy import Policy
+
+
+@pytest.mark.parametrize(
+    ("bucket", "key", "allowed"),
+    [
+        ("whole", "anything", True),
+        ("whole", "", True),
+        ("part", "a/file", True),
+        ("part", "b/..file", True),
+        ("part", "a", False),
+        ("part", "", False),
+        ("part", "a/../c/file", False),
+        ("whole", "../other/file", False),
+        ("whole-other", "a/file", False),
+    ],
+)
+def test_the_allow_list_admits_buckets_and_prefixes(bucket, key, allowed):
+    assert Policy(Settings(allow=("whole", "part/a/", "part/b/"))).allows(bucket, key) is allowed
+    assert Policy(Settings()).allows(bucket, key)
+
+
+@pytest.mark.parametrize(
+    ("bucket", "key", "ttl"),
+    [
+        ("lake", "tmp/a.parquet", None),
+        ("lake", "t/line\nbreak.parquet", math.inf),
+        ("lake", "t/a.json", 60),
+        ("other", "t/a.parquet", 5),
+        ("lake", "t/_delta_log/_last_checkpoint", 0),
+        ("other", "version-hint.text", 0),
+        ("other", "not_last_checkpoint", 5),
+        ("lake", "tmp/_last_checkpoint", None),
+    ],
+)
+def test_the_first_matching_rule_wins_but_never_keeps_a_commit_pointer(bucket, key, ttl):
+    rules = (Rule(key="tmp/*", bypass=True), Rule("lake", "*.parquet", immutable=True), Rule("la*", ttl=60))
+    assert Policy(Settings(rules=rules, metadata_ttl=5)).ttl(bucket, key) == ttl
