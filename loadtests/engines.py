@@ -49,16 +49,16 @@ def duckdb(endpoint, sql):
     return lambda: connection.execute(sql).fetchall()
 
 
-def datafusion(endpoint, sql, tables, kind="parquet"):
-    from datafusion import SessionContext
+def datafusion(endpoint, sql, tables, kind="parquet", partitions=None):
+    from datafusion import SessionConfig, SessionContext
     from datafusion.object_store import AmazonS3
 
-    context = SessionContext()
+    context = SessionContext(SessionConfig().with_target_partitions(partitions) if partitions else None)
     store = AmazonS3(
         BUCKET, REGION, access_key_id=KEY, secret_access_key=SECRET, endpoint=endpoint, allow_http=True
     )
     context.register_object_store("s3://", store, BUCKET)
-    _load_conversions()
+    load_conversions()
 
     def query():
         for name, folder in tables.items():
@@ -86,7 +86,7 @@ def dataset(endpoint, folder, columns=None):
     import pyarrow.dataset as ds
 
     filesystem = arrow_filesystem(endpoint)
-    _load_conversions()
+    load_conversions()
 
     def query():
         source = ds.dataset(f"{BUCKET}/{folder}", filesystem=filesystem)
@@ -102,7 +102,7 @@ def loop(endpoint, folder, columns=None):
     import pyarrow.parquet as pq
 
     filesystem = arrow_filesystem(endpoint)
-    _load_conversions()
+    load_conversions()
 
     def query():
         parts = []
@@ -133,7 +133,7 @@ def totals(rows):
     return [sum(column) for column in zip(*rows, strict=True)]
 
 
-def _load_conversions():
+def load_conversions():
     """pyarrow imports pandas and its own query engine at their first use, which must not be on the clock."""
     import pyarrow as pa
     import pyarrow.compute as pc
