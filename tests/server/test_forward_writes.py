@@ -1,5 +1,7 @@
 import contextlib
+import http.server
 import random
+import threading
 
 import pytest
 
@@ -132,6 +134,24 @@ def test_minios_early_refusal_reaches_the_client_and_the_next_write_works(verify
         assert verifying.request("PUT", "/no-such-bucket/key", body=bytes(size)).code == "NoSuchBucket"
         verifying.put(bucket, "other", b"x")
     assert minio.get(bucket, "key").body == b"first"
+
+
+def test_an_origin_that_ignores_expect_is_not_asked_again():
+    asked = []
+
+    class Silent(http.server.BaseHTTPRequestHandler):
+        def do_PUT(self):
+            asked.append(("Expect" in self.headers, self.rfile.read(len(DATA)) == DATA))
+            self.send_response_only(204)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Silent) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with Gateway(f"http://127.0.0.1:{server.server_port}") as gateway:
+            gateway.put("b", "k", DATA)
+            gateway.put("b", "k", DATA)
+        server.shutdown()
+    assert asked == [(True, True), (False, True)]
 
 
 def test_a_slow_completion_keeps_its_client_waiting_and_ends_before_its_last_byte(gateway, origin):

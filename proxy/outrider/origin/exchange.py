@@ -110,13 +110,14 @@ class Exchange(asyncio.BufferedProtocol):
         if not self.interrupted:
             self._transport.writelines((head, body))
 
-    async def invitation(self, patience: float) -> None:
-        """Wait for 100 Continue or a reply. Some servers send neither, so time running out is no error."""
+    async def invitation(self, patience: float) -> bool:
+        """Wait for 100 Continue or a reply. False if neither came, as from some servers they never do."""
         try:
             while not (self._invited or self.interrupted):
                 await self._wait(patience)
         except TimeoutError:
-            return
+            return False
+        return True
 
     async def send(self, data: bytes, timeout: float) -> None:
         if not self.interrupted:

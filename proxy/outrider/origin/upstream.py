@@ -139,16 +139,13 @@ class Upstream:
             return await self._credentials.renew(certain=bool(code))
         return False
 
-    async def locate(self, bucket: str) -> bool:
-        """Ahead of a request that cannot be sent twice, find its region. False if that may still be wrong."""
-        if bucket in self._located:
-            return True
-        if self.is_aws and (region := await self._ask_region(bucket)):
-            self.learn_region(bucket, region)
-        if bucket not in self._routes:
-            self._set_route(bucket, self._endpoints.default_region)
-        self._located.add(bucket)
-        return self.is_aws
+    async def locate(self, bucket: str) -> None:
+        """Find an AWS bucket's region ahead of a request that cannot be sent twice."""
+        if self.is_aws and bucket not in self._located:
+            if region := await self._ask_region(bucket):
+                self.learn_region(bucket, region)
+            if bucket in self._routes:
+                self._located.add(bucket)
 
     def learn_region(self, bucket: str, region: str) -> bool:
         """Route a bucket to a region. True if that is news, or was a moment ago."""

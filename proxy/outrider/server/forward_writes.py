@@ -7,6 +7,7 @@ hears that a write has ended before the client can, whatever the outcome.
 
 import asyncio
 import re
+import time
 from collections.abc import Collection
 
 from aiohttp import web
@@ -27,6 +28,8 @@ from outrider.server.replies import SMALL, ClientGone, Reply
 PATIENCE = 300.0
 # How long to wait for 100 Continue from an origin that may never send it; curl and botocore wait as long.
 _INVITATION = 1.0
+# How long an origin that did not send it goes unasked.
+_UNASKED = 60.0
 _LOCATION = re.compile(rb"<LocationConstraint>([\w-]+)</LocationConstraint>")
 
 
@@ -86,6 +89,8 @@ class ForwardedWrite:
             return keys
         if payload.length is not None and payload.length <= SMALL:
             self._body = await self._receive_whole(room)
+        else:
+            await self._shared.upstream.locate(request.bucket)
         if operations.is_read(request) or operations.is_staging(request):
             return ()
         self._bucket_wide = not operations.stays_within_key(request)
@@ -115,19 +120,15 @@ class ForwardedWrite:
     async def _exchange(self, may_resend: bool) -> bool:
         """True once the client has its reply; False if the request is to be sent again."""
         shared, request = self._shared, self._request
-        # Expect costs a round trip, so it is added only where an early refusal is likely.
-        conditional = "If-Match" in request.headers or "If-None-Match" in request.headers
-        asks_first = self._body is None and (
-            not await shared.upstream.locate(request.bucket) or conditional or self._expects
-        )
+        asks_first = self._body is None and self._should_ask_first()
         signed = await shared.sign(request, self._framing(asks_first), self._payload.hash)
         exchange = await self._pool.acquire(signed)
         try:
             shared.requests.value += 1
             self._sent = self._body is not None
             exchange.begin(request.method, signed, self._body or b"")
-            if asks_first:
-                await exchange.invitation(_INVITATION)
+            if asks_first and not await exchange.invitation(_INVITATION):
+                shared.unasked_until = time.monotonic() + _UNASKED
             if self._body is None:
                 await self._stream(exchange)
             await exchange.reply(PATIENCE)
@@ -153,6 +154,15 @@ class ForwardedWrite:
         finally:
             # MinIO hangs up after refusing a write without saying so, and the next write would be lost.
             self._pool.release(exchange, reuse=self._sent and exchange.status < 300)
+
+    def _should_ask_first(self) -> bool:
+        """MinIO resets a connection whose body it has refused, and a reset can destroy the refusal.
+
+        Asking first avoids that, for a round trip. AWS is asked only if the client would have asked it.
+        """
+        if self._shared.upstream.is_aws:
+            return self._expects
+        return time.monotonic() >= self._shared.unasked_until
 
     def _framing(self, asks_first: bool) -> dict[str, str | None]:
         length = self._payload.length if self._body is None else len(self._body)

@@ -60,6 +60,7 @@ class Forwarding:
         self.upstream = upstream
         self.witness = witness
         self.free = DOCUMENT_BUDGET
+        self.unasked_until = 0.0  # until when uploads go without Expect: 100-continue
         self.requests = metrics.counter(
             "outrider_origin_requests_total", "Requests sent to the origin.", kind="forward"
         )
