@@ -95,7 +95,9 @@ class Cache:
             return ByteRange(None, min(ROUNDED_READ if last < TINY_READ else last, part))
         if last is not None and last - first < TINY_READ:
             return ByteRange(first, first + ROUNDED_READ - 1)
-        return ByteRange(first, last if last is not None and last - first < part * 3 // 2 else first + part - 1)
+        return ByteRange(
+            first, last if last is not None and last - first < part * 3 // 2 else first + part - 1
+        )
 
     def demand(self, version: Version, start: int, end: int, urgent: bool) -> bool:
         """Get a range on its way for a client, without waiting. True if none of it needs the origin."""
@@ -111,7 +113,9 @@ class Cache:
             local = local and (extent.reads > 0 or extent.source != "origin")
         if covered == end - start:
             return local
-        local = local and all(stored for gap in version.gaps(start, end) for *_, stored in version.sources(*gap))
+        local = local and all(
+            stored for gap in version.gaps(start, end) for *_, stored in version.sources(*gap)
+        )
         self._fill(version, start, end, urgent)
         return local
 
@@ -165,13 +169,15 @@ class Cache:
             if extent.listener is None:
                 self.ram.give_up(extent)
 
-    def prefetch(self, version: Version, start: int, end: int, listener: Listener) -> list[asyncio.Task[bool]]:
+    def prefetch(
+        self, version: Version, start: int, end: int, listener: Listener
+    ) -> list[asyncio.Task[bool]]:
         """Fill a gap with one request, or from the lower tier, if there is room right now."""
         return self._filler.start(version, start, end, end - start, "prefetch", False, listener)
 
     async def peek(self, version: Version, start: int, end: int) -> bytes | None:
         """Copy out a range that is cached or on its way; None if it is not. This counts as no read."""
-        pieces = []
+        pieces: list[bytes] = []
         while start < end:
             extent = version.at(start)
             if extent is None:
@@ -192,7 +198,9 @@ class Cache:
     def hottest(self, limit: int) -> list[tuple[Name, int, int]]:
         """The most read ranges, up to `limit` bytes: the ends of objects first, where footers are."""
         ranges = []
-        for extent in sorted(self.ram.eviction.by_heat(), key=lambda extent: extent.end < extent.version.size):
+        for extent in sorted(
+            self.ram.eviction.by_heat(), key=lambda extent: extent.end < extent.version.size
+        ):
             limit -= extent.weight
             if limit < 0:
                 break
@@ -201,7 +209,7 @@ class Cache:
         return ranges
 
     async def preload(self, name: Name, start: int, end: int) -> int:
-        """Bring a range into every tier as if it had been read. Returns its bytes, or 0 if it cannot be had."""
+        """Bring a range into every tier as if it had been read. Returns its bytes; 0 on any failure."""
         ttl = self._policy.ttl(name.bucket, name.key)
         if ttl is None or start >= end or not self._policy.allows(name.bucket, name.key):
             return 0

@@ -37,8 +37,24 @@ class Listener(Protocol):
 
 class Extent:
     __slots__ = (
-        "end", "error", "first_read", "listener", "pins", "queue", "ready", "reads", "reuse", "runs",
-        "saving", "source", "start", "unsent", "unwanted", "version", "waiters", "weight",
+        "end",
+        "error",
+        "first_read",
+        "listener",
+        "pins",
+        "queue",
+        "reads",
+        "ready",
+        "reuse",
+        "runs",
+        "saving",
+        "source",
+        "start",
+        "unsent",
+        "unwanted",
+        "version",
+        "waiters",
+        "weight",
     )  # fmt: skip
 
     def __init__(self, version: "Version", start: int, end: int, runs: list[Run], weight: int) -> None:

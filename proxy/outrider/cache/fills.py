@@ -118,7 +118,9 @@ class Filler:
                 step = -(-(last - first) // parts)
                 for at in range(first, last, step):
                     stop = min(at + step, last)
-                    extents = self.claim(version, at, stop, urgent and at <= start, listener, stored is not None)
+                    extents = self.claim(
+                        version, at, stop, urgent and at <= start, listener, stored is not None
+                    )
                     if extents:
                         tasks.append(self._launch(extents, stored, kind))
                     if not extents or extents[-1].end < stop:

@@ -41,7 +41,9 @@ class Lookup:
     It holds the origin's refusal, the failure to get an answer, or None if the catalog has the news.
     """
 
-    def __init__(self, entry: Entry, question: Question, ram: RamTier, catalog: Catalog, filler: Filler) -> None:
+    def __init__(
+        self, entry: Entry, question: Question, ram: RamTier, catalog: Catalog, filler: Filler
+    ) -> None:
         self.name = entry.name
         self.method = "GET" if question.body and entry.version is None else "HEAD"
         self.answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
@@ -86,7 +88,11 @@ class Lookup:
         question = self._question
         if self.method == "GET" and question.span is not None:
             return (("Range", question.span.header), *question.carried)
-        return (("x-amz-checksum-mode", "ENABLED"), *question.carried) if question.checksums else question.carried
+        return (
+            (("x-amz-checksum-mode", "ENABLED"), *question.carried)
+            if question.checksums
+            else question.carried
+        )
 
     def accept(self, response: Response) -> Fill | None:
         if self._fill is not None:
@@ -95,7 +101,7 @@ class Lookup:
         span = question.span if self.method == "GET" else None
         found = describe(self.name, response)
         size = found.identity.size if found else 0
-        if found is None or (found.start, found.end) != (span and size and span.resolve(size) or (0, size)):
+        if found is None or (found.start, found.end) != (span.resolve(size) if span and size else (0, size)):
             self._catalog.drop(self.name, response.sent, time.monotonic() + UNUSABLE_SECONDS)
         elif version := self._catalog.observe(found.identity, found.headers, question.carried, response.sent):
             if question.checksums and span is None:

@@ -20,6 +20,8 @@ _AHEAD_SHARE = 1 / 3
 # An extent's record and its version's take up to 2 KiB outside the arena, so their number is capped.
 _BYTES_PER_EXTENT = 64 << 10
 _MIN_EXTENTS = 4096
+# A page's first touch costs more than the rest of a fill, so this much is kept mapped past what was used.
+_MAPPED_AHEAD = 256 << 20
 
 
 class RamTier:
@@ -30,6 +32,7 @@ class RamTier:
         self.ahead_limit = int(self.arena.size * _AHEAD_SHARE)
         self.filling = 0
         self._count = 0
+        self._mapped = 0
         self._max_count = _MIN_EXTENTS + size // _BYTES_PER_EXTENT
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
@@ -41,6 +44,14 @@ class RamTier:
     @property
     def used(self) -> int:
         return self.arena.size - self.arena.free
+
+    async def map_ahead(self) -> None:
+        """Top up the mapped memory that the next fills will use, unless fills want the CPU now."""
+        start = max(self._mapped, self.arena.high_water)
+        end = min(self.arena.size, self.arena.high_water + _MAPPED_AHEAD)
+        if start < end and not self.filling:
+            self._mapped = end
+            await asyncio.to_thread(self.arena.map_pages, start, end)
 
     def claim(
         self, version: Version, start: int, end: int, urgent: bool, listener: Listener | None

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal, Protocol
 
 from outrider.config import Settings
@@ -119,11 +120,13 @@ class Fetcher:
 
         timer = asyncio.get_running_loop().call_later(self.pace.hedge_delay, hedge) if self._hedge else None
         try:
-            try:
-                return await self._attempt(method, race, kind)
-            except _OutrunError:
-                assert race.hedge is not None
+            return await self._attempt(method, race, kind)
+        except (_OutrunError, OSError):
+            if race.hedge is None:
+                raise
+            with suppress(_OutrunError):
                 return await race.hedge
+            raise
         finally:
             if timer is not None:
                 timer.cancel()
@@ -131,7 +134,9 @@ class Fetcher:
 
     async def _attempt(self, method: str, race: "_Race", kind: Kind) -> Response:
         name = race.transfer.name
-        signed = await self._upstream.sign(method, name.bucket, name.path, name.query, race.transfer.headers())
+        signed = await self._upstream.sign(
+            method, name.bucket, name.path, name.query, race.transfer.headers()
+        )
         lines = "".join([f"{header}: {value}\r\n" for header, value in signed.headers])
         request = f"{method} {signed.target} HTTP/1.1\r\n{lines}\r\n".encode("utf-8", "surrogateescape")
         address = signed.host, signed.port
@@ -153,6 +158,7 @@ class Fetcher:
         self, connection: Connection, request: bytes, method: str, race: "_Race", kind: Kind
     ) -> None:
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def watch(seen: int) -> None:
             nonlocal timer
@@ -189,7 +195,9 @@ class Fetcher:
     async def _connect(self, address: tuple[str, int], tls: bool) -> Connection:
         context = self._upstream.ssl_context if tls else None
         async with asyncio.timeout(self._timeout):
-            _, connection = await asyncio.get_running_loop().create_connection(Connection, *address, ssl=context)
+            _, connection = await asyncio.get_running_loop().create_connection(
+                Connection, *address, ssl=context
+            )
         return connection
 
     def _release(self, address: tuple[str, int], connection: Connection) -> None:

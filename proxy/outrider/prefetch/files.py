@@ -1,7 +1,7 @@
 """The files of each table in reading order, as listings and table metadata gave them."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from outrider.s3.listings import Page
@@ -24,6 +24,8 @@ class FileList:
     keys: list[str]
     sizes: Sequence[int]
     partitions: Sequence[Partition] | None = None
+    # From table metadata: each column's current name, and the schema keys or paths of its leaves.
+    columns: Mapping[str, tuple[str, ...]] | None = None
     weight: int = field(default=0, init=False)
 
     def partition(self, index: int) -> Partition:

@@ -62,6 +62,16 @@ class ClientConnection(RequestHandler):
         self._answerer.part(self)
         self._wake()
 
+    @property
+    def idle(self) -> bool:
+        return self._waiter is not None and not self._waiter.done()
+
+    def force_close(self) -> None:
+        if self.transport is not None and self._paused:
+            # Closing waits for the transport to drain, which a stalled client would never let it.
+            self._loop.call_later(self._keepalive_timeout, self.transport.abort)
+        super().force_close()
+
     def resume_writing(self) -> None:
         super().resume_writing()
         self._wake()
@@ -107,7 +117,9 @@ class ClientConnection(RequestHandler):
         """Answer in S3's form. aiohttp's own page and log line would quote the request, secrets and all."""
         if status >= 500:
             super().handle_error(request, status, exc, message)
-            error = S3Error(status, "InternalError", "Outrider failed on this request; its log has the cause.")
+            error = S3Error(
+                status, "InternalError", "Outrider failed on this request; its log has the cause."
+            )
         elif "Got more than" in str(message) or "Too many headers" in str(message):
             error = S3Error(400, "RequestHeaderSectionTooLarge", "The request's headers are too large.")
         else:

@@ -51,7 +51,10 @@ class ReadPath:
 
 def tier_counters(metrics: Metrics) -> tuple[dict[Tier, Counter], dict[Tier, Counter]]:
     tiers: tuple[Tier, ...] = ("ram", "disk", "origin")
-    hits = "outrider_cache_hits_total", "Reads answered without the origin, by the slowest tier that they used."
+    hits = (
+        "outrider_cache_hits_total",
+        "Reads answered without the origin, by the slowest tier that they used.",
+    )
     sent = "outrider_cache_bytes_total", "Object bytes sent to clients, by where the read found them."
     return (
         {tier: metrics.counter(*hits, tier=tier) for tier in tiers[:2]},
@@ -158,7 +161,11 @@ class Reply:
     def _bind(self, version: Version) -> None:
         read = self._read
         span = read.range.resolve(version.size) if read.range is not None else None
-        status = read.conditions.evaluate(version.etag, version.header("last-modified")) if read.conditions else 200
+        status = (
+            read.conditions.evaluate(version.etag, version.header("last-modified"))
+            if read.conditions
+            else 200
+        )
         if status == 412 or (read.range is not None and span is None):
             # The client may know of a newer version, and only the origin has the exact words to refuse in.
             self._path.cache.catalog.distrust(read.name)

@@ -1,0 +1,103 @@
+"""Wiring and lifecycle: builds the parts of a sidecar, starts them, and stops them in reverse."""
+
+import asyncio
+import gc
+import time
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Self
+
+from outrider.cache.core import Cache
+from outrider.cache.disk import DiskTier
+from outrider.cache.warmset import WarmSet
+from outrider.config import Address, Settings
+from outrider.metrics import Metrics
+from outrider.origin.fetch import Fetcher
+from outrider.origin.upstream import Upstream
+from outrider.policy import Policy
+from outrider.server.access import Access
+from outrider.server.admin import AdminServer
+from outrider.server.forward import Forwarder
+from outrider.server.front import Front
+from outrider.server.witness import CatalogWitness
+
+_SWEEP_SECONDS = 0.5
+
+
+class Sidecar:
+    """`async with Sidecar(settings)` serves until the block ends, then drains."""
+
+    address: Address
+    admin_address: Address
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.metrics = metrics = Metrics()
+        self.policy = Policy(settings)
+        self.upstream = Upstream(settings)
+        self._access = Access(settings, self.policy, self.upstream)
+        self._fetcher = Fetcher(settings, self.upstream, metrics)
+        self.disk = DiskTier(settings, self.upstream.identity, metrics) if settings.disk_dir else None
+        self.cache = Cache(settings, self.policy, self._fetcher, self.disk, metrics)
+        self.prefetcher = None
+        self.ready = False
+        self._stack = AsyncExitStack()
+        metrics.gauge("outrider_tasks", "Tasks on the event loop.", lambda: len(asyncio.all_tasks()))
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._stack.aclose()
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        settings, cache, prefetcher = self.settings, self.cache, self.prefetcher
+        stack.push_async_callback(self.upstream.close)
+        await self.upstream.start()
+        stack.callback(self._fetcher.close)
+        if self.disk is not None:
+            await self.disk.start()
+            stack.push_async_callback(self.disk.close)
+        stack.push_async_callback(cache.close)
+        if self.disk is not None:
+            warm_set = WarmSet(settings, cache, self.metrics)
+            await warm_set.start()
+            stack.push_async_callback(warm_set.close)
+        witness = CatalogWitness(cache.catalog, None)
+        forwarder = Forwarder(settings, self.upstream, self.policy, self.metrics, witness)
+        await forwarder.start()
+        stack.push_async_callback(forwarder.close)
+        admin = AdminServer(settings, self.metrics, cache, prefetcher, lambda: self.ready)
+        self.admin_address = await admin.start()
+        stack.push_async_callback(admin.close)
+        front = Front(settings, self.policy, self._access, cache, forwarder, prefetcher, self.metrics)
+        self.address = await front.start()
+        stack.push_async_callback(front.drain)
+        stack.callback(setattr, self, "ready", False)
+        _own(stack, self._keep_house())
+
+    async def _keep_house(self) -> None:
+        await self.cache.ram.map_ahead()
+        # What is alive now lives for good; collections that skip it are too short to show in a hit's p99.
+        gc.freeze()
+        self.ready = True
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            now = time.monotonic()
+            self._fetcher.sweep(now)
+            self.cache.catalog.sweep(now)
+            await self.cache.ram.map_ahead()
+
+
+def _own(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+
+    async def stop() -> None:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    stack.push_async_callback(stop)

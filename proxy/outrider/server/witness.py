@@ -1,0 +1,28 @@
+"""Passes what forwarded requests reveal to the catalog and to prefetch."""
+
+import time
+from collections.abc import Callable
+
+from outrider.cache.catalog import Catalog
+from outrider.s3.listings import Page
+from outrider.s3.requests import S3Request
+
+
+class CatalogWitness:
+    def __init__(self, catalog: Catalog, on_listing: Callable[[Page, S3Request], None] | None) -> None:
+        self._catalog = catalog
+        self._on_listing = on_listing
+
+    def write_began(self, bucket: str, key: str) -> None:
+        self._catalog.write_began(bucket, key)
+
+    def write_ended(self, bucket: str, key: str, certain: bool) -> None:
+        self._catalog.write_ended(bucket, key, certain, time.monotonic())
+
+    def bucket_changed(self, bucket: str) -> None:
+        self._catalog.drop_prefix(bucket, "", time.monotonic())
+
+    def listed(self, page: Page, sent: float, request: S3Request) -> None:
+        self._catalog.listed(page, sent)
+        if self._on_listing is not None:
+            self._on_listing(page, request)
