@@ -102,8 +102,7 @@ def _allow_open_files() -> None:
 
 
 def _warn_of_memory_limit(settings: Settings) -> None:
-    limit = memory.cgroup_limit()
-    needed = settings.ram + memory.OVERHEAD + (settings.parser_memory if settings.prefetch else 0)
+    limit, needed = memory.cgroup_limit(), memory.needed(settings)
     if limit and needed > limit:
         structlog.get_logger().warning(
             "the memory limit may kill this process; lower --ram or --parser-memory",

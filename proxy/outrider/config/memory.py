@@ -42,6 +42,11 @@ def _limit_files(root: Path) -> Iterator[Path]:
             yield mount / level / name
 
 
+def needed(settings: Settings) -> int:
+    """The most that the serving process and its parser use together."""
+    return settings.ram + OVERHEAD + (settings.parser_memory if settings.prefetch else 0)
+
+
 def fit(limit: int, ram: int | None, parser_memory: int | None, share: float) -> tuple[int, int]:
     """Choose whichever of `ram` and `parser_memory` is None, so that everything fits in `limit`."""
     if parser_memory is None:

@@ -1,0 +1,230 @@
+"""`outrider doctor`: try what a sidecar with these settings would do, and say what to fix. It only reads."""
+
+import asyncio
+import logging
+import os
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Literal, NamedTuple
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import structlog
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from outrider.cli.options import SettingFlags
+from outrider.config import ConfigError, MiB, Settings, format_size, memory
+from outrider.origin.upstream import Upstream
+from outrider.policy import Policy
+from outrider.s3.errors import S3Error, error_code
+from outrider.s3.listings import Listed, parse_listing
+from outrider.s3.names import Name
+from outrider.s3.requests import parse_request
+from outrider.server.access import Access, check_allowed
+
+_LATENCY_SAMPLES = 5
+# No reply is read beyond this, even from a store that ignores Range.
+_MAX_REPLY = 2 * MiB
+# Under this wait, an engine is bound by its CPU and a first scan has little to gain.
+_NEAR = 0.003
+# S3 answers in about 30 ms from its own region.
+_FAR = 0.1
+
+_ADVICE = {
+    "NoSuchBucket": "check the bucket's name, and --upstream",
+    "InvalidAccessKeyId": "the store does not know this key; check AWS_ACCESS_KEY_ID and --upstream",
+    "SignatureDoesNotMatch": "check AWS_SECRET_ACCESS_KEY, and that no proxy changes the Host or the path",
+    "ExpiredToken": "renew the session, for example with `aws sso login`",
+    "RequestTimeTooSkewed": "set this machine's clock",
+    "AuthorizationHeaderMalformed": "set --region to the bucket's region",
+    "PermanentRedirect": "set --region to the bucket's region",
+    "InvalidObjectState": "the object is archived; restore it",
+    "SlowDown": "the store is throttling; try again, and consider a lower --prefetch-requests",
+}
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warn", "FAIL"]
+    check: str
+    detail: str
+
+
+class _Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    seconds: float
+
+
+def doctor(location: str, /, *, flags: SettingFlags = SettingFlags()) -> int:
+    """Check credentials, region, permissions, latency and the disk. Exits with 1 if a check fails.
+
+    Parameters
+    ----------
+    location
+        s3://bucket/prefix, where there are objects to read.
+    """
+    bucket, _, prefix = location.removeprefix("s3://").partition("/")
+    if not location.startswith("s3://") or not bucket:
+        raise ConfigError(f"{location!r} is not an S3 location; write it like s3://bucket/prefix")
+    settings = flags.load()
+    # The findings say all that the components would log.
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    return asyncio.run(_report(settings, bucket, prefix))
+
+
+async def _report(settings: Settings, bucket: str, prefix: str) -> int:
+    verdicts = set()
+    async for finding in _examine(settings, bucket, prefix):
+        print(f"{finding.verdict:<6}{finding.check:<13}{finding.detail}", flush=True)
+        verdicts.add(finding.verdict)
+    return int("FAIL" in verdicts)
+
+
+async def _examine(settings: Settings, bucket: str, prefix: str) -> AsyncIterator[Finding]:
+    yield _memory(settings)
+    yield _disk(settings)
+    upstream = Upstream(settings)
+    timeout = aiohttp.ClientTimeout(total=settings.origin_timeout)
+    async with aiohttp.ClientSession(timeout=timeout, auto_decompress=False) as session:
+        store = _Store(settings, upstream, session, bucket)
+        try:
+            await upstream.start()
+            async for finding in store.examine(prefix):
+                yield finding
+        except (ConfigError, S3Error) as error:
+            yield Finding("FAIL", store.check, error.message if isinstance(error, S3Error) else str(error))
+        finally:
+            await upstream.close()
+
+
+def _memory(settings: Settings) -> Finding:
+    limit, needed = memory.cgroup_limit(), memory.needed(settings)
+    detail = f"up to {format_size(needed)}, with --ram {format_size(settings.ram)}"
+    if limit and needed > limit:
+        return Finding("FAIL", "memory", f"{detail}, is over the limit of {format_size(limit)}; lower --ram")
+    return Finding("ok", "memory", detail)
+
+
+def _disk(settings: Settings) -> Finding:
+    if (folder := settings.disk_dir) is None:
+        return Finding("ok", "disk", "no disk tier; --disk-dir adds one")
+    try:
+        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        with tempfile.TemporaryFile(dir=nearest) as probe:
+            probe.write(b"probe")
+            probe.flush()
+            os.fsync(probe.fileno())
+        held = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+        room = shutil.disk_usage(nearest).free + held
+    except OSError as error:
+        return Finding(
+            "FAIL", "disk", f"cannot write in {folder}: {error.strerror}; choose another --disk-dir"
+        )
+    detail = f"{folder} has room for {format_size(room)}"
+    if room < settings.disk:
+        return Finding("warn", "disk", f"{detail}, not {format_size(settings.disk)}; lower --disk")
+    return Finding("ok", "disk", detail)
+
+
+class _Store:
+    """The checks that need the store. Each depends on those before it; `check` names the one under way."""
+
+    def __init__(
+        self, settings: Settings, upstream: Upstream, session: aiohttp.ClientSession, bucket: str
+    ) -> None:
+        self._settings = settings
+        self._upstream = upstream
+        self._session = session
+        self._bucket = bucket
+        self.check = "settings"
+
+    async def examine(self, prefix: str) -> AsyncIterator[Finding]:
+        policy = Policy(self._settings)
+        Access(self._settings, policy, self._upstream)
+        # Refuses a bucket name that the sidecar would, before it becomes part of a host name.
+        parse_request("GET", "/" + quote(self._bucket, safe=""), CIMultiDictProxy(CIMultiDict()), ())
+        check_allowed(policy, self._bucket, prefix)
+
+        self.check = "credentials"
+        assumed = await self._region()
+        yield Finding("ok", self.check, "found" if assumed else "none needed, with --anonymous")
+
+        self.check = "list"
+        params = {"list-type": "2", "prefix": prefix, "max-keys": "100", "encoding-type": "url"}
+        reply = self._accepted(await self._get("", urlencode(params, quote_via=quote)), "s3:ListBucket")
+        if (page := parse_listing(self._bucket, params, reply.body)) is None:
+            raise ConfigError("the answer is not an S3 listing; check that --upstream is the store's S3 port")
+        yield Finding("ok", self.check, f"{len(page.objects)}{'+' if page.truncated else ''} objects")
+        if region := await self._region():
+            advice = "" if region == assumed else f", not {assumed}; --region {region} saves a round trip"
+            yield Finding("warn" if advice else "ok", "region", region + advice)
+
+        self.check = "read"
+        sample = max(page.objects, key=lambda listed: listed.size, default=None)
+        if sample is None or not sample.size:
+            raise ConfigError("there is no object with any bytes to read here; check the prefix")
+        async for finding in self._read(sample):
+            yield finding
+
+    async def _read(self, sample: Listed) -> AsyncIterator[Finding]:
+        path, first_byte = Name(self._bucket, sample.key).path, ("Range", "bytes=0-0")
+        reply = self._accepted(
+            await self._get(path, "", first_byte), "s3:GetObject (and kms:Decrypt under KMS)"
+        )
+        if reply.status != 206:
+            yield Finding("warn", "read", "the store ignores Range, so there is little to gain from a cache")
+        elif "etag" not in reply.headers:
+            yield Finding("warn", "read", "the store sends no ETag, so nothing from it can be cached")
+        elif (await self._get(path, "", first_byte, ("If-Match", '"0"'))).status != 412:
+            yield Finding("warn", "read", "the store ignores If-Match, so an overwrite costs a wasted fetch")
+        else:
+            yield Finding("ok", "read", f"{sample.key!r}, with Range, ETag and If-Match honoured")
+
+        self.check = "latency"
+        wait = statistics.median(
+            [(await self._get(path, "", first_byte)).seconds for _ in range(_LATENCY_SAMPLES)]
+        )
+        detail = f"{wait * 1000:.1f} ms a read, the median of {_LATENCY_SAMPLES}"
+        if wait > _FAR:
+            yield Finding("warn", self.check, f"{detail}; run in the bucket's region if you can")
+        else:
+            near = "; the store is so near that a first scan has little to gain" if wait < _NEAR else ""
+            yield Finding("ok", self.check, detail + near)
+
+    async def _region(self) -> str | None:
+        """The region that requests are signed for, or None if they are not signed."""
+        signed = await self._upstream.sign("GET", self._bucket, "", "", ())
+        authorization = dict(signed.headers).get("Authorization")
+        return authorization.split("/")[-3] if authorization else None
+
+    async def _get(self, path: str, query: str, *headers: tuple[str, str], again: bool = True) -> _Reply:
+        signed = await self._upstream.sign("GET", self._bucket, path, query, headers)
+        tls = self._upstream.ssl_context if signed.tls else True
+        began, body = time.monotonic(), b""
+        try:
+            async with self._session.get(
+                signed.url, headers=signed.headers, ssl=tls, allow_redirects=False
+            ) as response:
+                while len(body) < _MAX_REPLY and (piece := await response.content.readany()):
+                    body += piece
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._upstream.unreachable(error) from None
+        lowered = {name.lower(): value for name, value in response.headers.items()}
+        reply = _Reply(response.status, lowered, body, time.monotonic() - began)
+        if again and await self._upstream.recover(self._bucket, reply.status, reply.headers, body):
+            return await self._get(path, query, *headers, again=False)
+        return reply
+
+    def _accepted(self, reply: _Reply, permission: str) -> _Reply:
+        if reply.status < 300:
+            return reply
+        code = error_code(reply.body)
+        advice = _ADVICE.get(code, "check that --upstream is the store's S3 port, and that the store is well")
+        if code == "AccessDenied":
+            private = "the bucket is not public; leave out --anonymous"
+            advice = private if self._settings.anonymous else f"grant the sidecar's identity {permission}"
+        raise ConfigError(f"the store answered {reply.status} {code}".rstrip() + f": {advice}")

@@ -1,0 +1,74 @@
+import socket
+
+import pytest
+
+from tests.cli.scanning import outrider
+
+
+def doctor(location, upstream, *flags, **variables):
+    result = outrider("doctor", location, "--upstream", upstream, *flags, **variables)
+    assert not result.stderr
+    findings = {
+        check: f"{verdict} {detail}"
+        for verdict, check, detail in (line.split(None, 2) for line in result.stdout.splitlines())
+    }
+    assert result.returncode == any(finding.startswith("FAIL") for finding in findings.values())
+    return findings
+
+
+def test_a_sound_set_up_passes_every_check_and_leaves_nothing(minio, bucket, tmp_path):
+    minio.put(bucket, "a b+é/data", b"bytes")
+    findings = doctor(f"s3://{bucket}/a b+é/", minio.url, "--disk-dir", tmp_path / "new", "--disk", "8MiB")
+    assert findings.pop("latency")
+    assert list(findings) == ["memory", "disk", "credentials", "list", "region", "read"]
+    assert all(finding.startswith("ok") for finding in findings.values())
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("suffix", "flags", "variables", "check", "advice"),
+    [
+        ("", [], {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}, "credentials", "AWS_PROFILE"),
+        ("", [], {"AWS_ACCESS_KEY_ID": "unknown"}, "list", "does not know this key"),
+        ("", [], {"AWS_SECRET_ACCESS_KEY": "mistyped"}, "list", "check AWS_SECRET_ACCESS_KEY"),
+        ("", ["--anonymous"], {}, "list", "not public"),
+        ("-typo", [], {}, "list", "check the bucket's name"),
+        ("/empty/", [], {}, "read", "check the prefix"),
+        ("", ["--allow", "other"], {}, "settings", "--allow"),
+        ("", ["--disk-dir", f"{__file__}/cache"], {}, "disk", "another --disk-dir"),
+    ],
+)
+def test_each_fault_comes_with_its_fix(minio, bucket, suffix, flags, variables, check, advice):
+    minio.put(bucket, "data", b"bytes")
+    finding = doctor(f"s3://{bucket}{suffix}", minio.url, *flags, **variables)[check]
+    assert finding.startswith("FAIL") and advice in finding
+
+
+def test_a_wrong_region_and_a_missing_permission_are_named(origin, tmp_path):
+    origin.put("lake", "data", b"bytes")
+    origin.fail(301, "PermanentRedirect", {"x-amz-bucket-region": "eu-north-1"})
+    origin.fail(403, "AccessDenied", key="data", times=None)
+    findings = doctor("s3://lake", origin.url, "--disk-dir", tmp_path, "--disk", "900PiB")
+    assert "--region eu-north-1" in findings["region"]
+    assert "s3:GetObject" in findings["read"]
+    assert "lower --disk" in findings["disk"]
+
+
+@pytest.mark.parametrize(
+    ("quirk", "value", "warning"),
+    [
+        ("ignore_range", True, "ignores Range"),
+        ("ignore_if_match", True, "ignores If-Match"),
+        ("send_etag", False, "no ETag"),
+    ],
+)
+def test_a_store_that_falls_short_is_noticed(origin, quirk, value, warning):
+    origin.put("lake", "data", b"bytes")
+    setattr(origin, quirk, value)
+    assert warning in doctor("s3://lake", origin.url)["read"]
+
+
+def test_a_store_that_is_down_is_named():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert "Check --upstream" in doctor("s3://lake", f"http://127.0.0.1:{deaf.getsockname()[1]}")["list"]

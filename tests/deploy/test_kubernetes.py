@@ -1,0 +1,119 @@
+import json
+import os
+import subprocess
+from functools import cache
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from outrider.config import Settings, values
+from tests.deploy.manifests import DEPLOY, Container, kustomize, outriders, pods, pool, tool, variables
+from tests.support.endpoint import Endpoint
+from tests.support.processes import http_get
+from tests.support.programs import program
+
+EXAMPLES = sorted(folder.name for folder in (DEPLOY / "examples").iterdir())
+CUSTOM = ("ray.io/v1", "monitoring.coreos.com/v1")
+
+
+@cache
+def example(name):
+    return kustomize(DEPLOY / "examples" / name)
+
+
+def validate(resources):
+    """Custom resources have no schema here, but the pod templates inside them do."""
+    for resource in resources:
+        if resource["apiVersion"] in CUSTOM:
+            validate({"apiVersion": "v1", "kind": "Pod", **pod} for pod in pods(resource))
+        else:
+            kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_pod_of_an_example_gets_a_native_sidecar(name):
+    validate(example(name))
+    [monitor] = [each for each in kustomize(DEPLOY / "monitoring") if each["kind"] == "PodMonitor"]
+    assert pods(example(name))
+    for pod in pods(example(name)):
+        [sidecar] = pod["spec"]["initContainers"]
+        assert sidecar["restartPolicy"] == "Always" and sidecar["startupProbe"]
+        assert sidecar["image"].startswith("registry.example.com/outrider:")
+        assert not [entry for entry in sidecar["env"] if entry["name"].startswith("AWS_ENDPOINT")]
+        for application in pod["spec"]["containers"]:
+            given = variables(application, {})
+            assert given["AWS_ENDPOINT_URL_S3"] == f"http://{Settings().listen}"
+            assert "AWS_ACCESS_KEY_ID" not in given
+        [volume] = [
+            each for each in pod["spec"]["volumes"] if each["name"] == sidecar["volumeMounts"][0]["name"]
+        ]
+        assert values.size(volume["emptyDir"]["sizeLimit"]) > Settings().disk
+        assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert monitor["spec"]["podMetricsEndpoints"][0]["port"] == sidecar["ports"][0]["name"]
+
+
+def test_the_component_adds_to_labelled_workloads_and_takes_nothing_away(tmp_path):
+    def cron_job(name, labels):
+        own = {"name": "own", "image": "own", "env": [{"name": "OWN", "value": "1"}]}
+        spec = {"initContainers": [own | {"name": "first"}], "containers": [own, own | {"name": "second"}]}
+        job = {"schedule": "@daily", "jobTemplate": {"spec": {"template": {"spec": spec}}}}
+        return {
+            "apiVersion": "batch/v1",
+            "kind": "CronJob",
+            "metadata": {"name": name, "labels": labels},
+            "spec": job,
+        }
+
+    other = cron_job("other", {"app": "other"})
+    (tmp_path / "jobs.yaml").write_text(
+        "\n---\n".join(map(json.dumps, [cron_job("chosen", {"outrider-sidecar": "true"}), other]))
+    )
+    component = os.path.relpath(DEPLOY / "sidecar", tmp_path)
+    (tmp_path / "kustomization.yaml").write_text(
+        yaml.dump({"resources": ["jobs.yaml"], "components": [component]})
+    )
+    chosen, untouched = kustomize(tmp_path)
+    validate([chosen])
+    assert untouched == other
+    [pod] = pods(chosen)
+    assert [each["name"] for each in pod["spec"]["initContainers"]] == ["first", "outrider"]
+    for application in pod["spec"]["containers"]:
+        assert list(variables(application, {})) == ["OWN", "AWS_ENDPOINT_URL_S3", "AWS_ALLOW_HTTP"]
+
+
+def test_the_sidecar_s_own_arguments_start_it_and_pass_its_probes(minio, bucket, tmp_path):
+    minio.put(bucket, "key", b"bytes")
+    [spec] = outriders(example("job"))
+    with Container(spec, tmp_path / "volume", minio.url).started() as sidecar:
+        assert http_get(sidecar.probe_url(spec["livenessProbe"]), {"Host": "10.1.2.3:7374"})[0] == 200
+        assert Endpoint(sidecar.url).get(bucket, "key").body == b"bytes"
+        assert http_get(f"{sidecar.admin_url}/v1/status")[0] == 403
+        assert sidecar.stop() == 0
+    assert list((tmp_path / "volume").iterdir())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        [],
+        [
+            "--set=members=5,envSecret=store,env.OUTRIDER_READ_ONLY=true,disk.storageClassName=fast,upstream=http://s3"
+        ],
+    ],
+)
+def test_the_chart_lints_and_fits_the_schemas(options):
+    tool("helm", "lint", "--strict", DEPLOY / "pool", *options)
+    validate(pool(*options))
+
+
+def test_the_chart_refuses_a_mistyped_value():
+    result = subprocess.run(
+        [program("helm"), "template", DEPLOY / "pool", "--set=member=5"], capture_output=True
+    )
+    assert result.returncode and b"member" in result.stderr
+
+
+def test_the_schema_check_can_fail():
+    with pytest.raises(kubernetes_validate.ValidationError):
+        validate([{"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"name": "a", "imag": "b"}]}}])
