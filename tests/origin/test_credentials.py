@@ -72,7 +72,7 @@ def test_expiry_in_mid_scan_costs_no_failure_and_no_cached_byte(serve, first):
                     first, f"/b/{keys[0]}", body=origin.objects["b", keys[0]].body * (first == "PUT")
                 ).ok()
             assert sidecar.get("b", key).body == key.encode() * 1000
-        assert ([seen.status for seen in origin.log].count(400), len(issuer.log)) == (1, 2)
+        assert ([seen.status for seen in origin.log if seen.key].count(400), len(issuer.log)) == (1, 2)
         origin.clear()
         assert all(sidecar.get("b", key).body == key.encode() * 1000 for key in keys[1:])
         assert origin.bytes_sent == 0

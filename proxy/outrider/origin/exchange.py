@@ -8,6 +8,8 @@ Every failure is an OSError, and TimeoutError is one.
 """
 
 import asyncio
+import socket
+from contextlib import suppress
 from typing import cast
 
 import httptools
@@ -77,6 +79,7 @@ class Exchange(asyncio.BufferedProtocol):
         self._waiter: asyncio.Future[None] | None = None
         self._error: OSError | None = None
         self._congested = self._paused = False
+        self._spare: socket.socket | None = None
         self._reset("")
 
     def _reset(self, method: str) -> None:
@@ -120,7 +123,16 @@ class Exchange(asyncio.BufferedProtocol):
         return True
 
     async def send(self, data: bytes, timeout: float) -> None:
+        """Send part of a body. An origin may refuse it half way and reset the connection.
+
+        A write that meets the reset closes the transport with the refusal unread. So a second handle on the
+        socket is kept to read it with; under TLS, the best that can be done is to look before each write.
+        """
+        if self._tls:
+            await asyncio.sleep(0)
         if not self.interrupted:
+            if self._spare is None and not self._tls:
+                self._spare = self._transport.get_extra_info("socket").dup()
             self._transport.write(data)
         while self._congested and not self.interrupted:
             await self._wait(timeout)
@@ -169,8 +181,13 @@ class Exchange(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._tls = transport.get_extra_info("sslcontext") is not None
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._spare is not None:
+            with self._spare, suppress(OSError):
+                if exc is not None and not self._complete:
+                    self.buffer_updated(self._spare.recv_into(self.get_buffer(-1), 0, socket.MSG_DONTWAIT))
         delimited = "content-length" in self.headers or "transfer-encoding" in self.headers
         if self.status and not delimited and exc is None and self._error is None:
             self._complete = True

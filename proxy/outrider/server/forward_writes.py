@@ -156,9 +156,9 @@ class ForwardedWrite:
             self._pool.release(exchange, reuse=self._sent and exchange.status < 300)
 
     def _should_ask_first(self) -> bool:
-        """MinIO resets a connection whose body it has refused, and a reset can destroy the refusal.
+        """A refusal that comes before the body leaves it whole, to be sent to the right region, say.
 
-        Asking first avoids that, for a round trip. AWS is asked only if the client would have asked it.
+        That costs a round trip, so AWS, whose region is found beforehand, is asked only if the client asks.
         """
         if self._shared.upstream.is_aws:
             return self._expects
