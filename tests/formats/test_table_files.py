@@ -2,9 +2,12 @@
 
 import gzip
 import json
+from datetime import date
 
+import pyarrow as pa
 import pytest
 
+from loadtests.iceberg_folder import FolderCatalog
 from outrider.formats.decoding import MAX_DEPTH, MAX_INFLATED
 from outrider.formats.parser import Skipped
 from outrider.formats.tables import NULL_PARTITION, locate
@@ -151,3 +154,19 @@ async def test_deletion_vectors_are_found_by_each_kind_of_reference(parser):
         "t/u": ("lake", "t/ab/deletion_vector_d2c639aa-8816-431a-aaf6-d3fe2512ff61.bin", None),
         "t/p": ("other", "v.bin", None),
     }
+
+
+async def test_a_v1_table_from_pyiceberg_gives_its_files_and_typed_partitions(parser, tmp_path):
+    rows = pa.table({"day": [date(2024, 1, 1), date(2024, 1, 2)], "amount": [1, 2]})
+    table = FolderCatalog(tmp_path, "s3://lake").create(rows.schema, "day", **{"format-version": "1"})
+    table.append(rows)
+
+    metadata = await parser.iceberg_metadata((tmp_path / "metadata/v3.metadata.json").read_bytes())
+    listed = await parser.iceberg_avro((tmp_path / metadata.manifest_list[1]).read_bytes())
+    manifest = await parser.iceberg_avro((tmp_path / listed.manifests[0][1]).read_bytes())
+
+    assert table.format_version == 1
+    assert sorted(partition for *_, partition in manifest.files) == [
+        (("day", f"2024-01-0{n}"),) for n in (1, 2)
+    ]
+    assert all((tmp_path / key).stat().st_size == size for _, key, size, _ in manifest.files)
