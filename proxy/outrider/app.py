@@ -11,10 +11,12 @@ from outrider.cache.core import Cache
 from outrider.cache.disk import DiskTier
 from outrider.cache.warmset import WarmSet
 from outrider.config import Address, Settings
+from outrider.formats.parser import Parser
 from outrider.metrics import Metrics
 from outrider.origin.fetch import Fetcher
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
+from outrider.prefetch.prefetcher import Prefetcher
 from outrider.server.access import Access
 from outrider.server.admin import AdminServer
 from outrider.server.forward import Forwarder
@@ -39,7 +41,8 @@ class Sidecar:
         self._fetcher = Fetcher(settings, self.upstream, metrics)
         self.disk = DiskTier(settings, self.upstream.identity, metrics) if settings.disk_dir else None
         self.cache = Cache(settings, self.policy, self._fetcher, self.disk, metrics)
-        self.prefetcher = None
+        self.parser = Parser(settings, metrics)
+        self.prefetcher = Prefetcher(settings, self.policy, self.cache, self._fetcher, self.parser, metrics)
         self.ready = False
         self._stack = AsyncExitStack()
         metrics.gauge("outrider_tasks", "Tasks on the event loop.", lambda: len(asyncio.all_tasks()))
@@ -54,7 +57,12 @@ class Sidecar:
         await self._stack.aclose()
 
     async def _start(self, stack: AsyncExitStack) -> None:
-        settings, cache, prefetcher = self.settings, self.cache, self.prefetcher
+        settings, cache = self.settings, self.cache
+        # With --no-prefetch it is never told of anything, and its metrics stay at zero.
+        prefetcher = self.prefetcher if settings.prefetch else None
+        if prefetcher is not None:
+            await self.parser.start()
+            stack.push_async_callback(self.parser.close)
         stack.push_async_callback(self.upstream.close)
         await self.upstream.start()
         stack.callback(self._fetcher.close)
@@ -66,7 +74,8 @@ class Sidecar:
             warm_set = WarmSet(settings, cache, self.metrics)
             await warm_set.start()
             stack.push_async_callback(warm_set.close)
-        witness = CatalogWitness(cache.catalog, None)
+        stack.push_async_callback(self.prefetcher.close)
+        witness = CatalogWitness(cache.catalog, prefetcher.listed if prefetcher else None)
         forwarder = Forwarder(settings, self.upstream, self.policy, self.metrics, witness)
         await forwarder.start()
         stack.push_async_callback(forwarder.close)
@@ -81,6 +90,8 @@ class Sidecar:
 
     async def _keep_house(self) -> None:
         await self.cache.ram.map_ahead()
+        if self.settings.prefetch:
+            await self.parser.ready()
         # What is alive now lives for good; collections that skip it are too short to show in a hit's p99.
         gc.freeze()
         self.ready = True
@@ -89,6 +100,7 @@ class Sidecar:
             now = time.monotonic()
             self._fetcher.sweep(now)
             self.cache.catalog.sweep(now)
+            self.prefetcher.sweep(now)
             await self.cache.ram.map_ahead()
 
 

@@ -13,7 +13,6 @@ from outrider.origin.connection import BrokenResponseError, Connection, Response
 from outrider.origin.pace import Pace
 from outrider.origin.upstream import Upstream
 from outrider.s3.errors import S3Error, error_code
-from outrider.s3.names import Name
 
 Kind = Literal["demand", "prefetch", "head"]
 
@@ -28,11 +27,24 @@ _MAX_IDLE = 256
 _IDLE_SECONDS = 15.0
 
 
+class Target(Protocol):
+    """Where a request goes; `path` and `query` are encoded."""
+
+    @property
+    def bucket(self) -> str: ...
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def query(self) -> str: ...
+
+
 class Transfer(Protocol):
     """One thing to fetch. It is asked for its headers before each attempt, so it can resume."""
 
     @property
-    def name(self) -> Name: ...
+    def name(self) -> Target: ...
 
     def headers(self) -> Iterable[tuple[str, str]]: ...
 

@@ -62,44 +62,52 @@ class Directory:
     def __init__(self) -> None:
         self._tables: OrderedDict[tuple[str, str], FileList] = OrderedDict()
         self._places: dict[str, dict[str, tuple[FileList, int]]] = {}
+        self._unsorted: set[FileList] = set()
         self._weight = 0
 
     def find(self, bucket: str, key: str) -> tuple[FileList, int] | None:
+        while self._unsorted:
+            files = self._unsorted.pop()
+            pairs = sorted(zip(files.keys, files.sizes, strict=True))
+            self.offer(FileList(files.bucket, files.root, [key for key, _ in pairs], [n for _, n in pairs]))
         places = self._places.get(bucket)
         return places.get(key) if places else None
 
-    def offer(self, files: FileList) -> FileList | None:
-        """Take a whole table, and return the list that it replaces."""
+    def offer(self, files: FileList) -> FileList:
+        """Take a whole table. Returns the list now in force: the old one, if nothing has changed."""
         old = self._tables.get((files.bucket, files.root))
         if old is not None:
             self._forget(old)
+            if (old.keys, old.sizes, old.partitions) == (files.keys, files.sizes, files.partitions):
+                files = old
         files.weight = 0
         self._tables[files.bucket, files.root] = files
         self._index(files, 0)
-        return old
+        return files
 
     def listed(self, page: Page) -> FileList | None:
-        """Take one page of a listing, and return the list that it replaces, if it starts a table afresh."""
+        """Take one page of a listing. Returns the table's list if this page starts it afresh."""
         root = _listed_root(page)
         found = [item for item in page.objects if is_data(item.key, root, item.size)]
         if not found:
             return None
         keys, sizes = [item.key for item in found], [item.size for item in found]
         files = self._tables.get((page.bucket, root))
-        # A later page, or the next partition's folder, carries on where the list ends.
-        if files and files.keys and isinstance(files.sizes, list) and files.partitions is None:
-            place = self.find(page.bucket, keys[0])
-            known = place is not None and place[0] is files
-            if not known and (page.continued or page.after or "=" in page.prefix):
+        if files is not None:
+            place = self._places.get(page.bucket, {}).get(keys[0])
+            if place is not None and place[0] is files:
+                if len(found) == 1 and (page.truncated or page.prefix == keys[0]):
+                    return None  # a probe for whether the folder or the key exists
+            elif isinstance(files.sizes, list) and files.partitions is None and _carries_on(page):
                 if files.weight < DIRECTORY_BYTES:
                     first = len(files.keys)
+                    if files.keys and keys[0] < files.keys[-1]:
+                        self._unsorted.add(files)  # partitions are listed side by side, and read in order
                     files.keys += keys
                     files.sizes += sizes
                     self._tables.move_to_end((page.bucket, root))
                     self._index(files, first)
                 return None
-            if known and page.truncated and len(page.objects) == 1:
-                return None  # a probe for whether the folder exists
         return self.offer(FileList(page.bucket, root, keys, sizes))
 
     def _index(self, files: FileList, first: int) -> None:
@@ -120,6 +128,7 @@ class Directory:
 
     def _forget(self, files: FileList) -> None:
         del self._tables[files.bucket, files.root]
+        self._unsorted.discard(files)
         self._weight -= files.weight
         places = self._places.get(files.bucket, {})
         for key in files.keys:
@@ -128,6 +137,11 @@ class Directory:
                 del places[key]
         if not places:
             self._places.pop(files.bucket, None)
+
+
+def _carries_on(page: Page) -> bool:
+    """A later page, or another partition's folder."""
+    return page.continued or bool(page.after) or "=" in page.prefix
 
 
 def _listed_root(page: Page) -> str:

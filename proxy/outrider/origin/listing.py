@@ -1,0 +1,65 @@
+"""Listings that the sidecar asks for itself, for hints and table logs."""
+
+from collections.abc import AsyncIterator, Iterable
+from html import unescape
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from outrider.origin.connection import Response
+from outrider.origin.fetch import Fetcher
+from outrider.s3.documents import MAX_DOCUMENT
+from outrider.s3.errors import S3Error, error_code
+from outrider.s3.listings import Page, parse_listing
+from outrider.s3.names import Headers
+
+_PIECE = 64 << 10
+
+
+class _Target(NamedTuple):
+    bucket: str
+    path: str
+    query: str
+
+
+class _Listing:
+    def __init__(self, bucket: str, params: dict[str, str], carried: Headers) -> None:
+        self.name = _Target(bucket, "", urlencode(params, quote_via=quote))
+        self.body = bytearray()
+        self._carried = carried
+        self._piece = memoryview(bytearray(_PIECE))
+
+    def headers(self) -> Iterable[tuple[str, str]]:
+        return self._carried
+
+    def accept(self, response: Response) -> "_Listing":
+        self.body.clear()
+        return self
+
+    def space(self) -> memoryview | None:
+        return self._piece if len(self.body) <= MAX_DOCUMENT else None
+
+    def filled(self, count: int) -> None:
+        self.body += self._piece[:count]
+
+
+async def list_pages(
+    fetcher: Fetcher, bucket: str, prefix: str, carried: Headers, after: str = ""
+) -> AsyncIterator[tuple[Page, float]]:
+    """Each page of the keys under a prefix, with the time its request was sent. Raises S3Error."""
+    params = {"list-type": "2", "encoding-type": "url", "prefix": prefix}
+    if after:
+        params["start-after"] = after
+    while True:
+        listing = _Listing(bucket, params, carried)
+        response = await fetcher.fetch("GET", listing, "prefetch")
+        if response.status >= 300:
+            code = error_code(response.body) or "InternalError"
+            raise S3Error(response.status, code, f"The origin refused to list s3://{bucket}/{prefix}.")
+        page = parse_listing(bucket, params, bytes(listing.body))
+        token = listing.body.partition(b"<NextContinuationToken>")[2].partition(b"<")[0]
+        if page is None or (page.truncated and not token):
+            raise S3Error(502, "InternalError", f"The listing of s3://{bucket}/{prefix} cannot be read.")
+        yield page, response.sent
+        if not page.truncated:
+            return
+        params["continuation-token"] = unescape(token.decode())

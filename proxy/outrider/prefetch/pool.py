@@ -1,0 +1,176 @@
+"""The worker pool: at most so many prefetch requests at once, in the whole process.
+
+A worker has its credit before it starts, takes a slot, and claims last; the cache gives it RAM at once or
+not at all. So a claimed prefetch waits only on its source, and demand never waits behind a parked one.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import structlog
+
+from outrider.cache.core import Cache
+from outrider.cache.extents import Version
+from outrider.cache.lookups import Question
+from outrider.metrics import Metrics
+from outrider.origin.connection import Response
+from outrider.origin.pace import MAX_PART
+from outrider.policy import Policy
+from outrider.prefetch.ledger import Ticket
+from outrider.s3.names import Headers, Name
+from outrider.s3.ranges import ByteRange
+
+# An entry that would go stale within this share of its TTL is revalidated ahead of the engine.
+_RENEW_SHARE = 0.4
+
+
+class Pool:
+    def __init__(
+        self, cache: Cache, policy: Policy, limit: int, on_free: Callable[[], None], metrics: Metrics
+    ) -> None:
+        self._cache = cache
+        self._policy = policy
+        self._limit = limit
+        self._on_free = on_free
+        self._busy = 0
+        self._starting = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._workers: set[asyncio.Task[None]] = set()
+        self._requests = metrics.counter("outrider_prefetch_requests_total", "Prefetch requests made.")
+        self.errors = metrics.counter("outrider_prefetch_errors_total", "Prefetch requests that failed.")
+
+    @property
+    def free(self) -> int:
+        """How many more workers could make a request now."""
+        return self._slots() - self._busy - self._starting - len(self._waiting)
+
+    def may_fetch(self, name: Name) -> bool:
+        return self._policy.allows(name.bucket, name.key) and self._policy.ttl(*name[:2]) is not None
+
+    def is_fresh(self, name: Name, carried: Headers) -> bool:
+        """Whether revalidating ahead would gain nothing."""
+        ttl = self._policy.ttl(name.bucket, name.key)
+        if not ttl:
+            return self._cache.catalog.last_known(name) is not None
+        return (
+            self._cache.catalog.trusted(name, carried, time.monotonic(), ttl * (1 - _RENEW_SHARE)) is not None
+        )
+
+    def spawn(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """Run a worker, which the pool owns until it ends."""
+        self._starting += 1
+        task = asyncio.create_task(self._run(work))
+        self._workers.add(task)
+        task.add_done_callback(self._workers.discard)
+
+    async def close(self) -> None:
+        for worker in self._workers:
+            worker.cancel()
+        await asyncio.gather(*self._workers, return_exceptions=True)
+
+    async def bring(
+        self, name: Name, carried: Headers, span: ByteRange | None, ticket: Ticket, checksums: bool = False
+    ) -> Version | None:
+        """Get a range into the cache, one request at a time; with no span, just a fresh catalog entry.
+
+        Returns the version, or None if the key is not allowed or cannot be had. Other fills may still be
+        under way in the range, and RAM may have had no room, so read it back with `Cache.peek`.
+        With `checksums`, the span is the whole object, and a first request asks for it in that form.
+        """
+        if not self.may_fetch(name):
+            return None
+        version = self._cache.catalog.last_known(name)
+        if version is None or version.carried != carried:
+            first = None if checksums or span is None else _opening(span)
+            version = await self._look_up(name, Question(carried, span is not None, first, checksums, ticket))
+            if version is None:
+                return None
+        elif not self.is_fresh(name, carried) and not _lacks(version, span):
+            version = await self._look_up(name, Question(carried, False))
+        start, end = (span.resolve(version.size) if span and version else None) or (0, 0)
+        while version is not None and not ticket.refunded and version.gaps(start, end):
+            await self._take()
+            try:
+                gaps = version.gaps(start, end)
+                if not gaps or ticket.refunded:
+                    break
+                first_byte, last_byte, _ = next(version.sources(*gaps[0]))
+                start = min(last_byte, first_byte + MAX_PART * 3 // 2)
+                for fill in self._cache.prefetch(version, first_byte, start, ticket):
+                    self._requests.value += 1
+                    self.errors.value += not await asyncio.shield(fill)
+            finally:
+                self._release()
+        return version
+
+    async def opened(self, name: Name) -> Version | None:
+        """The key's version, once any look-up that is under way has been answered."""
+        entry = self._cache.catalog.entry(name, time.monotonic())
+        if entry is not None and entry.lookup is not None:
+            await asyncio.shield(entry.lookup)
+        return self._cache.catalog.last_known(name)
+
+    async def _look_up(self, name: Name, question: Question) -> Version | None:
+        cache = self._cache
+        entry = cache.catalog.entry(name, time.monotonic())
+        if entry is not None and entry.lookup is None:
+            before = entry.confirmed
+            await self._take()
+            try:
+                started = cache.look_up(name, question) if entry.confirmed == before else None
+                if started is not None:
+                    self._requests.value += 1
+                    whole = await asyncio.shield(started[1])
+                    self.errors.value += not whole or isinstance(started[0].answered.result(), Response)
+            finally:
+                self._release()
+        version = await self.opened(name)
+        return version if version is not None and version.carried == question.carried else None
+
+    async def _run(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        self._starting -= 1
+        try:
+            await work()
+        except Exception:
+            self.errors.value += 1
+            structlog.get_logger().exception("a prefetch failed")
+        finally:
+            self._on_free()
+
+    def _slots(self) -> int:
+        return max(1, self._limit >> self._cache.pace.throttle(time.monotonic()))
+
+    async def _take(self) -> None:
+        while self._busy >= self._slots():
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiting.append(waiter)
+            await waiter
+        self._busy += 1
+
+    def _release(self) -> None:
+        self._busy -= 1
+        room = self._slots() - self._busy
+        while self._waiting and room > 0:
+            waiter = self._waiting.popleft()
+            if not waiter.done():
+                waiter.set_result(None)
+                room -= 1
+        self._on_free()
+
+
+def _opening(span: ByteRange) -> ByteRange:
+    """No more of a span than an opening GET will keep."""
+    first, last = span
+    if first is None:
+        return ByteRange(None, min(last or 1, MAX_PART))
+    return ByteRange(first, first + MAX_PART - 1 if last is None else min(last, first + MAX_PART - 1))
+
+
+def _lacks(version: Version, span: ByteRange | None) -> bool:
+    """Whether fetching the span needs the origin, which revalidates the version on the way."""
+    wanted = span.resolve(version.size) if span else None
+    gaps = version.gaps(*wanted) if wanted else ()
+    return any(stored is None for gap in gaps for *_, stored in version.sources(*gap))
