@@ -13,6 +13,7 @@ offsets = st.integers(0, 60)
         ("bytes=0-", (0, 10)),
         ("bytes=2-4", (2, 5)),
         ("bytes=2-400", (2, 10)),
+        (f"bytes=2-{2**63 - 2}", (2, 10)),
         ("bytes=-3", (7, 10)),
         ("bytes=-300", (0, 10)),
         ("bytes=10-", None),
@@ -35,6 +36,8 @@ def test_a_range_is_clamped_to_the_object(text, expected):
         "bytes=\u0661-",
         "bytes=0-1\n",
         f"bytes={10**30}-",
+        f"bytes=0-{2**63}",
+        f"bytes=-{2**63}",
     ],
 )
 def test_a_malformed_range_is_left_to_the_origin(text):

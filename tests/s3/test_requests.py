@@ -55,8 +55,9 @@ def test_both_addressing_styles_give_one_name(host, target):
     assert request("GET", target, {"Host": host}, ("test", "s3.test")).name == Name("my.data", "a/b")
 
 
-def test_what_sdks_add_unasked_is_still_cached():
-    headers = {"X-Amz-Checksum-Mode": "ENABLED", "x-amz-te": "append-md5", "X-Amz-Request-Payer": "requester"}
+@pytest.mark.parametrize("mode", ["ENABLED", "enabled"])
+def test_what_sdks_add_unasked_is_still_cached(mode):
+    headers = {"X-Amz-Checksum-Mode": mode, "x-amz-te": "append-md5", "X-Amz-Request-Payer": "requester"}
     headers |= {"User-Agent": "duckdb/1.5 linux", "Range": "bytes=-8", "Cache-Control": "private, No-Cache"}
     read = cacheable_read(request("HEAD", "/bucket/key?x-id=GetObject&versionId=v%2B1", headers))
     carried = (("x-amz-request-payer", "requester"),)

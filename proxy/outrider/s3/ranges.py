@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
-# Eighteen digits always fit the signed 64 bits that stores parse into.
-_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+# Stores parse offsets into 64 signed bits, and the Java SDK says "to the end" with nearly the largest.
+MAX_OFFSET = 2**63 - 1
+_RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18})")
 
 
@@ -35,12 +36,12 @@ def parse_range(text: str) -> ByteRange | None:
     if found is None:
         return None
     first, last = found.groups()
-    if not first:
-        return ByteRange(None, int(last)) if last else None
-    if not last:
-        return ByteRange(int(first), None)
-    start, stop = int(first), int(last)
-    return ByteRange(start, stop) if start <= stop else None
+    if first and last:
+        start, stop = int(first), int(last)
+        return ByteRange(start, stop) if start <= stop <= MAX_OFFSET else None
+    if not (first or last) or (only := int(first or last)) > MAX_OFFSET:
+        return None
+    return ByteRange(only, None) if first else ByteRange(None, only)
 
 
 def parse_content_range(text: str) -> tuple[int, int, int] | None:

@@ -114,7 +114,7 @@ def cacheable_read(request: S3Request) -> Read | None:
         conditions = Conditions(*map(headers.get, _CONDITIONS))
         if not conditions.portable:
             return None
-    if shape.checksums and headers["x-amz-checksum-mode"] != "ENABLED":
+    if shape.checksums and headers["x-amz-checksum-mode"].upper() != "ENABLED":
         return None
     if shape.sized and headers["Content-Length"] != "0":
         return None
