@@ -1,0 +1,197 @@
+"""Peak memory and CPU time under each kind of load that could make them grow. Linux only.
+
+Each case runs on a fresh sidecar with the disk tier on, at a tenth of its size and then at full size. It
+fails if the peak passes --ram plus 150 MiB, if the parser passes its cap, or if ten times the work takes
+more than fifteen times the CPU.
+"""
+
+import argparse
+import asyncio
+import io
+import re
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvloop
+
+from loadtests.processes import Failed, Sidecar
+from loadtests.report import table
+from loadtests.synthetic import GIB, MIB, Client, Origin, memory
+from outrider.config import Settings
+
+OVERHEAD = 150 * MIB
+# Ten, with room for the noise of a shared machine and for eviction, which the small run may not reach.
+MOST_GROWTH = 15
+
+
+async def _read(client: Client, key: str, span: tuple[int, int] | None = None) -> None:
+    reading = await client.read(key, span)
+    if reading.status >= 300 or not reading.whole:
+        raise Failed(f"{key}: {reading}")
+
+
+async def _together(sidecar: Sidecar, count: int, work: Callable[[Client, int], Awaitable[None]]) -> None:
+    clients = [Client(sidecar.port) for _ in range(count)]
+    try:
+        await asyncio.gather(*(work(client, n) for n, client in enumerate(clients)))
+    finally:
+        for client in clients:
+            client.close()
+
+
+async def connections(origin: Origin, sidecar: Sidecar, count: int) -> None:
+    """Each reads its own 8 MiB object, all at once."""
+    origin.latency = 0.03
+    await _together(sidecar, count, lambda client, n: _read(client, f"{8 * MIB}/{n}"))
+
+
+async def stalled(origin: Origin, sidecar: Sidecar, count: int) -> None:
+    """Each asks for its own 1 GiB object and reads only the head, while one more client reads in full."""
+    clients = [Client(sidecar.port) for _ in range(count)]
+    await asyncio.gather(*(client.begin("GET", f"/{GIB}/{n}") for n, client in enumerate(clients)))
+    await _together(sidecar, 1, lambda client, _: _read(client, f"{count * MIB}/live"))
+    for client in clients:
+        client.close()
+
+
+async def large_object(origin: Origin, sidecar: Sidecar, gibibytes: int) -> None:
+    await _together(sidecar, 1, lambda client, _: _read(client, f"{gibibytes * GIB}/large"))
+
+
+async def keys(origin: Origin, sidecar: Sidecar, count: int) -> None:
+    """Objects of 1,000 bytes, a thousand to a folder."""
+    numbers = iter(range(count))
+
+    async def read(client: Client, _: int) -> None:
+        for n in numbers:
+            await _read(client, f"1000/warehouse/events/day={n // 1000}/part-{n:09}.json")
+
+    await _together(sidecar, 32, read)
+
+
+async def listing(origin: Origin, sidecar: Sidecar, count: int) -> None:
+    """One prefix, page by page, and then its first key."""
+    client, token, listed = Client(sidecar.port), "", 0
+    while token is not None:
+        *_, page = await client.request("GET", f"?list-type=2&prefix={count}%2F{token}")
+        listed += page.count(b"<Key>")
+        found = re.search(rb"<NextContinuationToken>(\d+)", page)
+        token = found and f"&continuation-token={int(found[1])}"
+    if listed != count:
+        raise Failed(f"{listed} of {count} keys were listed")
+    await _read(client, f"{count}/part-{0:09}.parquet")
+    client.close()
+
+
+async def wide_footer(origin: Origin, sidecar: Sidecar, columns: int) -> None:
+    """Four files of 50 row groups. The footer of each is read, and then one column."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    buffer = io.BytesIO()
+    values = pa.array(range(50 * 64), pa.float64())
+    pq.write_table(pa.table({f"column_{n}": values for n in range(columns)}), buffer, row_group_size=64)
+    file, metadata = buffer.getvalue(), pq.read_metadata(buffer)
+    spans = [(len(file) - 8, len(file)), (len(file) - 8 - metadata.serialized_size, len(file) - 8)]
+    for group in range(50):
+        chunk = metadata.row_group(group).column(7)
+        spans.append(
+            (chunk.dictionary_page_offset, chunk.dictionary_page_offset + chunk.total_compressed_size)
+        )
+    origin.latency, client = 0.03, Client(sidecar.port)
+    for n in range(4):
+        origin.files[f"wide/{n}.parquet"] = file
+        for start, end in spans:
+            *_, body = await client.request(
+                "GET", f"/wide/{n}.parquet", f"Range: bytes={start}-{end - 1}\r\n"
+            )
+            if body != file[start:end]:
+                raise Failed(f"wrong bytes at {start}")
+    client.close()
+    metrics = sidecar.metrics()
+    skipped = [name for name in metrics if name.startswith("prefetch_files_skipped")]
+    if skipped or not metrics.get("prefetch_consumed_bytes_total"):
+        raise Failed(f"the footers were not used: {skipped}")
+
+
+CASES = {
+    "connections": (connections, 500),
+    "stalled": (stalled, 500),
+    "object": (large_object, 10),
+    "keys": (keys, 1_000_000),
+    "listing": (listing, 1_000_000),
+    "footer": (wide_footer, 2000),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    peak: int
+    parser_peak: int
+    cpu: float
+
+
+def _children(pid: int) -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                found.append(int(stat.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+async def measure(case: Callable, size: int, ram: int, disk: int) -> Usage:
+    with tempfile.TemporaryDirectory(prefix="outrider-limits-") as folder:
+        async with Origin() as origin:
+            sidecar = Sidecar(origin.url, "--ram", f"{ram}MiB", "--disk-dir", folder, "--disk", f"{disk}MiB")
+            try:
+                sidecar.wait_ready()
+                idle = -1.0
+                while sidecar.cpu() - idle > 0.02:  # until the parser has loaded
+                    idle = sidecar.cpu()
+                    time.sleep(0.5)
+                await case(origin, sidecar, size)
+                parser = max((memory(child, "VmHWM") for child in _children(sidecar.pid)), default=0)
+                return Usage(memory(sidecar.pid, "VmHWM"), parser, sidecar.cpu() - idle)
+            finally:
+                sidecar.close()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m loadtests.limits", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all")
+    parser.add_argument("--ram", type=int, default=256, help="MiB")
+    parser.add_argument("--disk", type=int, default=1024, help="MiB")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
+
+    lines, limit = [], options.ram * MIB + OVERHEAD
+    for name in options.cases or CASES:
+        case, size = CASES[name]
+        size = max(10, round(size * options.scale))
+        small, full = (uvloop.run(measure(case, n, options.ram, options.disk)) for n in (size // 10, size))
+        within = max(small.peak, full.peak) <= limit and full.parser_peak <= Settings().parser_memory
+        growth = full.cpu / small.cpu
+        peaks = [f"{peak / MIB:.0f}" for peak in (small.peak, full.peak, full.parser_peak)]
+        result = "pass" if within and growth <= MOST_GROWTH else "**fail**"
+        lines.append([name, f"{size:,}", *peaks, f"{full.cpu:.1f}", f"{growth:.1f}", result])
+        print(*lines[-1], file=sys.stderr)
+    print(f"--ram {options.ram}MiB --disk {options.disk}MiB: the limit is {limit // MIB} MiB.\n")
+    header = ["case", "size", "peak at a tenth, MiB", "peak, MiB", "parser, MiB", "CPU, s", "CPU growth", ""]
+    print(table(header, lines), end="")
+    return any(line[-1] != "pass" for line in lines)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
