@@ -27,6 +27,8 @@ from outrider.demo.store import INSTANT, S3, Store
 SPAN = 32 * MIB  # What is read of each file. Ranges are aligned to nginx's slices, which is its best case.
 SCANS = ("duckdb tpch q6", "polars small q6")
 PROBE_INTERVAL = 0.002
+# nginx's fastest setting under wrk. sendfile costs it less CPU, but slows wrk, which is the limit.
+NGINX_OUTPUT = "sendfile off; output_buffers 2 256k;"
 
 # What each figure should reach: (against nginx or not, at least or at most, the value).
 GOALS = {
@@ -171,7 +173,7 @@ class Hits:
             os.sched_setaffinity(0, self._cores[:1] if pinned else self._cores)
             # nginx never revalidates here, so neither does the sidecar.
             sidecar = stack.enter_context(closing(Sidecar(self._store.url, "--metadata-ttl", "1h", *flags)))
-            nginx = stack.enter_context(closing(Nginx(self._store.url, workers="1")))
+            nginx = stack.enter_context(closing(Nginx(self._store.url, "1", NGINX_OUTPUT)))
             for pid in (0, self._store.pid):
                 os.sched_setaffinity(pid, self._cores[1:2] if pinned else self._cores)
             sidecar.wait_ready()

@@ -35,7 +35,7 @@ error_log stderr error;
 events {{ worker_connections 4096; }}
 http {{
     access_log off;
-    sendfile on;
+    {output}
     keepalive_requests 100000000;
     open_file_cache max=1000;
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
@@ -176,11 +176,13 @@ class Sidecar(Proxy):
 
 
 class Nginx(Proxy):
-    def __init__(self, origin: str, workers: str = "auto") -> None:
+    def __init__(self, origin: str, workers: str = "auto", output: str = "sendfile on;") -> None:
         nginx = program("nginx")
         super().__init__()
         user = "user root;" if os.geteuid() == 0 else ""
-        text = NGINX.format(user=user, workers=workers, origin=origin.removeprefix("http://"), port=self.port)
+        text = NGINX.format(
+            user=user, workers=workers, output=output, origin=origin.removeprefix("http://"), port=self.port
+        )
         (self.folder / "nginx.conf").write_text(text)
         self._start([nginx, "-p", str(self.folder), "-c", "nginx.conf", "-e", "stderr"])
 
