@@ -68,6 +68,13 @@ class Cache:
         self, name: Name, question: Question, arrival: float, ttl: float, own: Lookup | None = None
     ) -> Version | Response | None:
         """A version to answer from; or the origin's refusal of this very question; or None, to forward."""
+
+        def trusted() -> Version | None:
+            version = self.catalog.trusted(name, question.carried, arrival, ttl)
+            return None if version and question.checksums and version.checksums is None else version
+
+        if own is None and (version := trusted()):
+            return version
         for _ in range(_MAX_LOOKUPS):
             if own is None and (started := self.look_up(name, question)):
                 own = started[0]
@@ -76,8 +83,7 @@ class Cache:
             if not pending:
                 return None
             outcome = await asyncio.shield(pending)
-            version = self.catalog.trusted(name, question.carried, arrival, ttl)
-            if version is not None and (version.checksums is not None or not question.checksums):
+            if version := trusted():
                 return version
             if own is not None and isinstance(outcome, Exception):
                 raise outcome
@@ -216,7 +222,7 @@ class Cache:
         now, position = time.monotonic(), start
         question = Question((), True, self.first_range(ByteRange(start, end - 1)))
         try:
-            version = self.catalog.trusted(name, (), now, ttl) or await self.resolve(name, question, now, ttl)
+            version = await self.resolve(name, question, now, ttl)
             while isinstance(version, Version) and position < min(end, version.size):
                 extent = await self.obtain(version, position, min(end, version.size, position + WINDOW))
                 stop = min(end, extent.end)

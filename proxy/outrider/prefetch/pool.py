@@ -101,7 +101,8 @@ class Pool:
                 start = min(last_byte, first_byte + MAX_PART * 3 // 2)
                 for fill in self._cache.prefetch(version, first_byte, start, ticket):
                     self._requests.value += 1
-                    self.errors.value += not await asyncio.shield(fill)
+                    whole = await asyncio.shield(fill)
+                    self.errors.value += not whole
             finally:
                 self._release()
         return version

@@ -1,0 +1,85 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from outrider.cache.arena import PAGE, Arena
+from outrider.cache.extents import Version
+from outrider.cache.lower import Identity
+from outrider.cache.ram import RamTier
+from outrider.metrics import Metrics
+from outrider.s3.names import Name
+
+
+@given(st.lists(st.tuples(st.integers(1, 12 * PAGE), st.integers(0, 100)), max_size=60))
+def test_allocations_keep_their_bytes_however_fragmented_the_arena(steps):
+    arena, live = Arena(32 * PAGE), []
+    for mark, (size, victim) in enumerate(steps):
+        while arena.free < size + PAGE:
+            arena.release(live.pop(victim % len(live))[0])
+        runs = arena.allocate(size)
+        for view in arena.views(runs, 0, size):
+            view[:] = bytes([mark]) * len(view)
+        live.append((runs, size, mark))
+        for runs, size, mark in live:
+            assert b"".join(arena.views(runs, size // 3, size)) == bytes([mark]) * (size - size // 3)
+    for runs, *_ in live:
+        arena.release(runs)
+    assert arena.allocate(32 * PAGE) == [(0, 32 * PAGE)]
+
+
+class Reader:
+    """Reads one-page objects from a tier of 100 pages."""
+
+    def __init__(self):
+        self.ram = RamTier(100 * PAGE, Metrics())
+        self.versions = {}
+
+    def fetch(self, key, urgent=True):
+        version = self.versions.setdefault(key, Version(Identity(Name("b", str(key)), "e", PAGE)))
+        extent = self.ram.claim(version, 0, PAGE, urgent, None)
+        if extent:
+            self.ram.land(extent)
+        return extent
+
+    def held(self, key):
+        return self.versions[key].at(0) if key in self.versions else None
+
+    def read(self, key, pieces=1):
+        hit = self.held(key)
+        extent = hit or self.fetch(key)
+        for start in range(0, PAGE, PAGE // pieces):
+            self.ram.note_read(extent, start, PAGE // pieces)
+        return hit is not None
+
+
+def test_a_table_read_twice_outlasts_a_scan_ten_times_the_cache():
+    reader = Reader()
+    for key in [*range(60)] * 2:
+        reader.read(key)
+    for key in range(1000, 2000):
+        reader.read(key, pieces=4)  # different parts of one extent are still one read
+    assert all(reader.read(key) for key in range(60))
+
+
+def test_unread_extents_outlast_read_ones_but_have_a_limit():
+    reader = Reader()
+    ahead = [key for key in range(100) if reader.fetch(key, urgent=False)]
+    assert len(ahead) == 33
+    for key in range(1000, 2000):
+        reader.read(key)
+    assert all(reader.held(key) for key in ahead)
+    reader.ram.give_up(reader.held(0))
+    for key in range(2000, 2100):
+        reader.read(key)
+    assert not reader.held(0)
+
+
+def test_pinned_memory_is_not_reused_even_when_dropped():
+    reader = Reader()
+    pinned = reader.fetch("pinned")
+    pinned.pins += 1
+    reader.ram.drop(pinned)
+    for key in range(300):
+        reader.read(key)
+        assert reader.held(key).runs != pinned.runs
+    reader.ram.unpin(pinned)
+    assert reader.ram.arena.free == PAGE

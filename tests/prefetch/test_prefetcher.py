@@ -1,0 +1,219 @@
+import asyncio
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from outrider.config import Rule
+from outrider.origin.fetch import ATTEMPTS
+from tests.formats.samples import encrypted, parquet
+from tests.support.inside import MiB, inside, noise
+from tests.support.waiting import until
+
+TAIL = 16 << 10
+ROWS = 4000
+
+
+class Lake:
+    """Twelve files with no suffix, of six row groups and nested columns, and a reader of single chunks."""
+
+    def __init__(self, it, files=12):
+        self.it = it
+        numbers = pa.Array.from_buffers(pa.int64(), ROWS * 6, [None, pa.py_buffer(noise(ROWS * 6 * 8))])
+        point = pa.StructArray.from_arrays([numbers] * 3, ["x", "y", "z"])
+        tags = pa.ListArray.from_arrays(range(ROWS * 6 + 1), numbers)
+        columns = {"id": numbers, "point": point, "tags": tags, "last": numbers}
+        self.body = parquet(columns, row_group_size=ROWS, compression="none", use_dictionary=False)
+        self.keys = [f"t/part-{number:02}" for number in range(files)]
+        for key in self.keys:
+            it.put(key, self.body)
+        it.put("t/_SUCCESS", b"done")
+        self.metadata = pq.read_metadata(io.BytesIO(self.body))
+
+    def chunk(self, group, path):
+        chunks = self.metadata.row_group(group)
+        found = next(
+            each for each in map(chunks.column, range(chunks.num_columns)) if each.path_in_schema == path
+        )
+        return found.data_page_offset, found.data_page_offset + found.total_compressed_size
+
+    async def tail(self, key):
+        size = len(self.it.origin.objects["b", key].body)
+        await self.it.read(key, max(0, size - TAIL), size)
+
+    async def group(self, key, number, paths=("point.y",)):
+        for path in paths:
+            start, end = self.chunk(number, path)
+            assert await self.it.read(key, start, end) == self.body[start:end]
+
+    async def file(self, key, paths=("point.y",), settle=True):
+        await self.tail(key)
+        for number in range(6):
+            if settle:
+                await self.it.settle()
+            await self.group(key, number, paths)
+
+    async def begin(self):
+        await self.it.list("t/")
+        await self.tail(self.keys[0])
+        await self.it.settle()
+
+    def is_ahead(self, seen):
+        return seen.key and seen.headers["Range"] != "bytes={}-{}".format(*self.first)
+
+    @property
+    def first(self):
+        start, end = self.chunk(0, "point.y")
+        return start, end - 1
+
+
+async def test_a_scan_of_nested_columns_fetches_just_their_leaf_chunks_ahead():
+    async with inside(prefetch=True) as it:
+        lake, paths = Lake(it), ("point.y", "tags.list.element")
+        await it.list("t/")
+        for key in lake.keys:
+            await lake.file(key, paths)
+        size = len(lake.body)
+        wanted = [(size - TAIL, size), *(lake.chunk(group, path) for group in range(6) for path in paths)]
+        for key in lake.keys:
+            assert sorted(seen.span for seen in it.origin.gets(key)) == sorted(wanted)
+        assert it.metric("origin_requests_total", kind="demand") == 3
+        assert not it.origin.heads() and not it.origin.gets("t/_SUCCESS")
+        assert it.metric("prefetch_consumed_bytes_total") == it.metric("prefetch_fetched_bytes_total") > 0
+        assert it.metric("prefetch_held_bytes") == it.metric("prefetch_wasted_bytes_total") == 0
+        (scan,) = it.sidecar.prefetcher.describe()
+        assert (scan["columns"], scan["map"]["rows"][-1]["cells"]) == (list(paths), "..c.c.")
+
+
+async def test_a_listing_alone_fetches_nothing():
+    async with inside(prefetch=True) as it:
+        Lake(it)
+        await it.list("t/")
+        await it.settle()
+        assert len(it.origin.log) == 1
+
+
+@pytest.mark.parametrize("limit", [2, 5])
+async def test_prefetch_runs_as_many_requests_at_once_as_it_may_and_demand_does_not_wait(limit):
+    async with inside(prefetch=True, prefetch_requests=limit) as it:
+        lake = Lake(it)
+        await it.list("t/")
+        gate = it.origin.hold(where=lambda seen: seen.key != lake.keys[0])
+        await lake.tail(lake.keys[0])
+        await gate.reached(limit)
+        for number in range(6):
+            await lake.group(lake.keys[0], number)
+        assert len(gate.held) == limit
+        gate.open()
+
+
+async def test_a_demand_read_succeeds_where_its_prefetch_failed():
+    async with inside(prefetch=True) as it:
+        lake = Lake(it, files=1)
+        await lake.begin()
+        second = "bytes={}-".format(lake.chunk(1, "point.y")[0])
+        match = {"where": lambda seen: seen.headers["Range"].startswith(second)}
+        gate = it.origin.hold(**match)
+        it.origin.fail(times=ATTEMPTS["prefetch"], **match)
+        await lake.group(lake.keys[0], 0)
+        await gate.reached()
+        joining = asyncio.create_task(lake.group(lake.keys[0], 1))
+        await until(lambda: it.metric("joined_fills_total"))
+        gate.open()
+        await joining
+        await it.settle()
+        assert it.metric("prefetch_errors_total") == 1
+        await it.assert_nothing_leaked()
+
+
+async def test_failed_prefetches_leave_no_claim_and_no_credit():
+    async with inside(prefetch=True) as it:
+        lake = Lake(it, files=1)
+        await lake.begin()
+        it.origin.fail(times=None, where=lake.is_ahead)
+        await lake.group(lake.keys[0], 0)
+        await it.settle()
+        assert it.metric("prefetch_errors_total") == 5
+        assert it.metric("prefetch_held_bytes") == it.metric("memory_bytes", state="filling") == 0
+
+
+async def test_a_scan_that_ends_with_prefetches_in_flight_is_refunded_at_once():
+    async with inside(prefetch=True) as it:
+        lake = Lake(it)
+        await lake.begin()
+        gate = it.origin.hold(where=lake.is_ahead)
+        await lake.group(lake.keys[0], 0)
+        await gate.reached(8)
+        held = it.metric("prefetch_held_bytes")
+        it.sidecar.prefetcher.sweep(float("inf"))
+        assert (it.metric("prefetch_held_bytes"), it.metric("prefetch_scans")) == (0, 0)
+        assert it.metric("prefetch_wasted_bytes_total") == held > 0
+        gate.open()
+        await lake.group(lake.keys[0], 1)
+        await it.assert_nothing_leaked()
+
+
+async def test_a_paused_consumer_holds_no_more_than_its_budget():
+    async with inside(prefetch=True, prefetch_bytes_ahead=MiB // 2) as it:
+        lake = Lake(it)
+        await it.list("t/")
+        for key in lake.keys[:3]:
+            await lake.file(key)
+        await it.settle()
+        unread = it.origin.bytes_sent - it.metric("cache_bytes_total")
+        assert MiB // 4 < unread == it.metric("prefetch_held_bytes") <= MiB // 2
+
+
+@pytest.mark.parametrize("kind", ["encrypted footer", "encrypted column", "broken"])
+async def test_a_file_that_cannot_be_parsed_gets_its_footer_only_and_counts_once(kind):
+    async with inside(prefetch=True) as it:
+        lake = Lake(it, files=4)
+        bad = lake.body[:-3000] + bytes(2992) + lake.body[-8:]
+        if kind != "broken":
+            bad = encrypted(plaintext_footer=kind == "encrypted column")
+        it.put(lake.keys[1], bad)
+        await it.list("t/")
+        await lake.file(lake.keys[0])
+        await lake.tail(lake.keys[1])
+        for key in lake.keys[2:]:
+            await lake.file(key)
+        assert it.metric("prefetch_files_skipped_total") == len(it.origin.gets(lake.keys[1])) == 1
+        assert it.metric("origin_requests_total", kind="demand") == 2
+
+
+async def test_files_are_revalidated_ahead_of_a_warm_scan():
+    async with inside(prefetch=True) as it:
+        lake = Lake(it)
+        await it.list("t/")
+        for key in lake.keys:
+            await lake.file(key)
+        it.sidecar.prefetcher.sweep(float("inf"))
+        for name in list(it.sidecar.cache.catalog._entries):
+            it.sidecar.cache.catalog.distrust(name)
+        it.origin.clear()
+        await lake.tail(lake.keys[0])
+        await it.settle()
+        assert sorted(seen.key for seen in it.origin.heads()) == lake.keys and not it.origin.gets()
+
+
+async def test_prefetch_keeps_out_of_keys_that_bypass_the_cache():
+    async with inside(prefetch=True, rules=(Rule(key="t/part-03", bypass=True),)) as it:
+        lake = Lake(it)
+        await it.list("t/")
+        for key in lake.keys[:3]:
+            await lake.file(key)
+        assert it.origin.gets("t/part-04") and not it.origin.gets("t/part-03")
+
+
+async def test_two_engines_on_one_table_keep_their_own_columns():
+    async with inside(prefetch=True) as it:
+        lake = Lake(it)
+        await it.list("t/")
+        for key in lake.keys:
+            for agent, path in (("one/1", "id"), ("other/2", "point.z")):
+                it.session.headers["User-Agent"] = agent
+                await lake.file(key, (path,))
+        learned = {scan["client"]: scan["columns"] for scan in it.sidecar.prefetcher.describe()}
+        assert learned == {"one/1": ["id"], "other/2": ["point.z"]}
+        assert it.metric("origin_requests_total", kind="demand") == 3

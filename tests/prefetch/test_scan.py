@@ -1,0 +1,257 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.prefetch.simulation import TAIL, KiB, MiB, Simulation, layout
+
+
+def table(files=20, **shape):
+    shared = layout(**shape)
+    return {f"t/{number:04}": shared for number in range(files)}
+
+
+def test_a_full_scan_misses_only_its_first_tail_and_row_group_and_wastes_nothing():
+    run = Simulation(table()).table("bcf")
+    assert (run.misses, run.waste) == (4, 0)
+    assert run.requests < run.reads * 0.8  # b and c are neighbours
+    run.scan.close()
+    assert run.ledger.held == 0
+
+
+def test_the_gaps_that_an_engine_reads_across_are_fetched_too():
+    run = Simulation(table())
+    for key in run.keys:
+        run.tail(key)
+        each = run.layouts[key]
+        for group in range(4):
+            run.read(key, each.starts[group * 8 + 1], each.ends[group * 8 + 5])
+    assert (run.misses, run.waste, run.requests) == (2, 0, run.reads)
+
+
+def test_footers_first_then_a_cursor_for_each_partition():
+    run = Simulation(table(40))
+    for key in run.keys:
+        run.tail(key)
+    assert (run.misses, run.waste) == (1, 0)
+    for step in range(10 * 4):
+        for first in (0, 10, 20, 30):
+            run.group(run.keys[first + step // 4], step % 4, "bf")
+    assert run.misses <= 1 + 2 * 4 and run.waste == 0
+
+
+@pytest.mark.parametrize("threads", [2, 16])
+def test_threads_that_read_chunk_by_chunk_and_out_of_order(threads):
+    run, draw = Simulation(table(100, groups=1)), random.Random(threads)
+    waiting, busy = run.keys[::-1], []
+    while waiting or busy:
+        while waiting and len(busy) < threads:
+            busy.append((waiting.pop(), ["h", "f", "d", "b", ""]))
+        key, steps = task = draw.choice(busy)
+        run.group(key, 0, column) if (column := steps.pop()) else run.tail(key)
+        if not steps:
+            busy.remove(task)
+    assert run.misses <= 8 + threads and run.waste == 0
+
+
+def test_files_whose_columns_differ_teach_each_other():
+    shapes = [layout("abcdef"), layout("fedxcba"), layout("bcd")]
+    run = Simulation({f"t/{number:02}": shapes[number % 3] for number in range(18)}).table("be")
+    assert (run.misses, run.waste) == (3, 0)
+
+
+def test_a_column_that_is_seldom_read_is_left_to_demand():
+    run = Simulation(table(50))
+    for number, key in enumerate(run.keys):
+        run.tail(key)
+        for group in range(4):
+            run.group(key, group, "bf" if number % 3 == 2 and group == 1 else "b")
+    assert run.waste == 0 and run.misses == 2 + 16
+
+
+def test_a_new_query_soon_sheds_the_last_one_s_columns():
+    run = Simulation(table(60), row_groups_ahead=8)
+    run.table("ab", run.keys[:30])
+    run.misses = 0
+    run.table("g", run.keys[30:])
+    assert run.scan.groups.columns.wanted_paths() == ["g"]
+    assert run.misses <= 8 and run.waste <= 20 * 200 * KiB
+
+
+def test_a_query_repeated_with_other_columns_and_no_listing_is_followed():
+    run = Simulation(table()).table("a")
+    run.now += 5
+    run.misses = 0
+    assert run.table("eg").misses <= 3
+
+
+@pytest.mark.parametrize("chunk", [20 * KiB, MiB, 8 * MiB])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_limit_query_stakes_little(chunk, groups):
+    run = Simulation(table(200, chunk=chunk))
+    run.file("t/0000", "abd", range(groups))
+    assert run.within_selective_bound
+
+
+def test_counting_rows_fetches_only_footers():
+    run = Simulation(table(300)).table("")
+    assert (run.misses, run.fetched) == (1, 300 * TAIL)
+
+
+def test_a_point_look_up_fetches_one_row_group_too_many():
+    run = Simulation(table())
+    for key in run.keys:
+        run.file(key, "ab", [2] if key == "t/0007" else [])
+    assert run.waste == 200 * KiB
+
+
+def sorted_across_files(key, group, column):
+    position = int(key[-4:]) * 4 + group
+    return (position * 10, position * 10 + 9) if column == "a" else (0, 9)
+
+
+@pytest.mark.parametrize("first", [0, 30])
+def test_a_range_on_a_sorted_column_overshoots_within_the_bound(first):
+    run = Simulation(table(100, chunk=500 * KiB), statistics=sorted_across_files)
+    for number, key in enumerate(run.keys):
+        run.file(key, "ac", range(4) if first <= number < first + 5 else [])
+    assert run.within_selective_bound and run.misses <= 6
+
+
+@pytest.mark.parametrize("aware", [True, False])
+def test_row_groups_like_the_skipped_ones_are_left_out_unless_filter_awareness_is_off(aware):
+    def sorted_within_files(key, group, column):
+        return (group * 10, group * 10 + 9) if column == "a" else (0, 9)
+
+    run = Simulation(table(60, groups=10), statistics=sorted_within_files, filter_aware=aware)
+    for key in run.keys:
+        run.file(key, "ac", [4, 5])
+    late = [span for key in run.keys[30:] for span in run.prefetched[key] if span[1] - span[0] > TAIL]
+    wanted = [span for span in late if span[0] // (800 * KiB) in (4, 5)]
+    assert run.within_selective_bound
+    assert (len(wanted) == len(late) == 30 * 4) is aware
+
+
+def partitions(values, interleaved):
+    pairs = [(value, number) for value in range(values) for number in range(20)]
+    shared = layout(groups=1)
+    return {
+        f"t/day={value:02}/{n:02}": shared
+        for value, n in sorted(pairs, key=lambda p: p[::-1] if interleaved else p)
+    }
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("day", ["00", "04"])
+def test_a_query_on_one_partition_fetches_nothing_of_the_others(day, interleaved):
+    run = Simulation(partitions(7, interleaved))
+    run.table("bf", [key for key in run.keys if f"day={day}" in key])
+    assert (run.misses, run.waste) == (3, 0)
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_a_scan_of_every_partition_misses_only_the_second(interleaved):
+    run = Simulation(partitions(7, interleaved)).table("bf")
+    assert run.misses <= 6 and run.waste == 0
+
+
+def test_a_reader_that_takes_every_second_file_and_comes_back():
+    run = Simulation(table(200, groups=1))
+    run.table("bf", run.keys[::2] + run.keys[1::2])
+    assert run.misses <= 20 and run.waste == 0
+
+
+def test_files_in_random_order_stay_within_the_bound():
+    run = Simulation(table(400, chunk=300 * KiB))
+    run.table("bf", random.Random(1).sample(run.keys, 40))
+    assert run.within_selective_bound and run.misses < run.reads / 2
+
+
+def test_a_worker_with_no_listing_gains_in_its_splits_and_soon_keeps_to_them():
+    run = Simulation(table(40, groups=12), listed=False)
+    for number, key in enumerate(run.keys):
+        run.file(key, "bdf", range(number % 3 * 3, number % 3 * 3 + 3))
+        if number == 19:
+            waste, run.misses = run.waste, 0
+    assert run.within_selective_bound
+    assert (run.waste, run.misses) == (waste, 20 * 2)  # each split's tail and first chunk
+
+
+@pytest.mark.parametrize("step", [64 * KiB, 5 * MiB])
+def test_sequential_reads_run_on_into_the_next_file(step):
+    run = Simulation({f"t/{number}.csv": 20 * MiB for number in range(4)})
+    for key in run.keys:
+        for start in range(0, 20 * MiB, step):
+            run.read(key, start, start + step)
+    assert run.misses <= 3 and run.waste == 0
+
+
+def test_whole_objects_in_listing_order():
+    run = Simulation({f"t/{number:03}.jpg": 50 * KiB + number for number in range(300)})
+    for key in run.keys:
+        run.read(key, 0, run.sizes[key], whole=True)
+    assert (run.misses, run.waste, run.requests) == (1, 0, 300)
+
+
+def test_scattered_reads_of_another_format_fetch_nothing_more():
+    run, draw = Simulation({"t/db": 500 * MiB, "t/db2": 500 * MiB}), random.Random(1)
+    for page in draw.sample(range(1, 4000, 2), 200):
+        run.read("t/db", page * 64 * KiB, (page + 1) * 64 * KiB)
+    assert run.waste == 0
+
+
+def paused(**limits):
+    run = Simulation(table(400, chunk=200 * KiB), **limits)
+    return run.table("bf", run.keys[:40])
+
+
+@pytest.mark.parametrize("limit", [2 * MiB, 9 * MiB])
+def test_bytes_ahead_bounds_what_a_paused_consumer_holds(limit):
+    assert limit * 0.7 < paused(bytes_ahead=limit).ledger.held <= limit
+
+
+@pytest.mark.parametrize("limit", [1, 5, 20])
+def test_row_groups_ahead_counts_row_groups(limit):
+    assert paused(row_groups_ahead=limit).scan.window.data.held == limit * 400 * KiB
+
+
+def test_the_window_grows_with_use_and_shrinks_on_waste():
+    run = Simulation(table(400, chunk=200 * KiB))
+    run.file("t/0000", "bf", [0])
+    first = run.scan.window.size
+    run.table("bf", run.keys[:40])
+    grown = run.scan.window.size
+    run.scan.window.refund()
+    run.scan.plan(0, run.now)
+    assert run.scan.window.size < first < grown
+
+
+def test_the_window_follows_the_latency():
+    sizes = []
+    for latency in (0.01, 0.2):
+        run = Simulation(table(400, chunk=200 * KiB))
+        run.scan._pace.latency = latency
+        sizes.append(run.table("bf", run.keys[:60]).scan.window.size)
+    assert sizes[1] > 2 * sizes[0]
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 11), st.integers(-2, 3), st.sampled_from(["a", "bc", "ah"])), max_size=120
+    ),
+    st.booleans(),
+)
+def test_any_reads_keep_within_the_limits_and_every_charge_comes_back(reads, listed):
+    run = Simulation(table(12), listed, sorted_across_files, bytes_ahead=3 * MiB, row_groups_ahead=6)
+    for number, group, columns in reads:
+        key = run.keys[number]
+        if group == -2:
+            run.read(key, 0, run.sizes[key], whole=True)
+        else:
+            run.tail(key) if group < 0 else run.group(key, group, columns)
+        run.scan.sweep()
+        assert 0 <= run.ledger.held <= 3 * MiB
+        assert 0 <= run.scan.groups.planner.cursors.ahead <= 6
+    run.scan.close()
+    assert run.ledger.held == 0
