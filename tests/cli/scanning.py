@@ -1,6 +1,8 @@
 """A small table, a real scan of it, and the command line, for tests that look at a working sidecar."""
 
 import io
+import itertools
+import json
 import subprocess
 import sys
 
@@ -10,7 +12,8 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from tests.support.environment import environment
-from tests.support.waiting import PATIENCE
+from tests.support.processes import http_get
+from tests.support.waiting import PATIENCE, wait_until
 
 OUTRIDER = [sys.executable, "-m", "outrider"]
 FILES, ROW_GROUPS, ROWS = 4, 4, 20_000
@@ -29,12 +32,25 @@ def put_table(store, bucket: str, folder: str = "table", columns=("a", "b", "c",
 
 def scan(endpoint: str, folder: str, column: str = "b") -> float:
     """Sums a column, one row group after another."""
-    s3, total = fs.S3FileSystem(endpoint_override=endpoint), 0.0
+    s3, total = fs.S3FileSystem(endpoint_override=endpoint, request_timeout=PATIENCE), 0.0
     for entry in s3.get_file_info(fs.FileSelector(folder)):
         with pq.ParquetFile(s3.open_input_file(entry.path)) as file:
             for group in range(file.num_row_groups):
                 total += pc.sum(file.read_row_group(group, [column])[column]).as_py()
     return total
+
+
+def scan_until_prefetched(sidecar, store, folder: str = "table", column: str = "b", headers=None) -> None:
+    """Scans new tables until one gains from prefetch; the first may end before the parser is up."""
+    numbers = itertools.count()
+
+    def prefetched() -> bool:
+        put_table(store, "lake", name := f"{folder}{next(numbers)}", ("a", column, "c", "d"))
+        scan(sidecar.url, f"lake/{name}", column)
+        scans = json.loads(http_get(f"{sidecar.admin_url}/v1/status", headers)[1])["scans"]
+        return any("c" in row["cells"] for each in scans for row in each["map"]["rows"])
+
+    wait_until(prefetched)
 
 
 def outrider(*arguments: object, **variables: str | None) -> subprocess.CompletedProcess:

@@ -1,14 +1,13 @@
 import json
+import re
 import socket
 
-from tests.cli.scanning import outrider, put_table, scan
+from tests.cli.scanning import outrider, scan_until_prefetched
 
 
 def test_status_shows_the_scan_and_lets_no_key_drive_the_terminal(serve, origin):
-    put_table(origin, "lake", "[red]table", ("a", "b\x1b[2J", "c", "d"))
     sidecar = serve(origin.url, "--scan-idle-timeout", "10m")
-    for _ in range(2):  # Whether or not the parser was up for the first.
-        scan(sidecar.url, "lake/[red]table", "b\x1b[2J")
+    scan_until_prefetched(sidecar, origin, "[red]table", "b\x1b[2J")
 
     text = outrider("status", "--admin", sidecar.admin_url).stdout
     report = json.loads(outrider("status", "--json", OUTRIDER_ADMIN_URL=sidecar.admin_url).stdout)
@@ -18,6 +17,7 @@ def test_status_shows_the_scan_and_lets_no_key_drive_the_terminal(serve, origin)
     assert f"{report['requests']['hit']} hit" in text
     assert "s3://lake/[red]table" in text
     assert "Learned columns: b\\x1b[2J" in text
+    assert re.search(r"b\\x1b\[2J [pcwm.]*c", text)
     assert "\x1b" not in text
 
 

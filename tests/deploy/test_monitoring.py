@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from tests.cli.scanning import put_table, scan
+from tests.cli.scanning import scan_until_prefetched
 from tests.deploy.manifests import DEPLOY, ROOT, kustomize, tool
 from tests.support.origin import FakeOrigin
 from tests.support.processes import Process, free_port, http_get
@@ -28,19 +28,13 @@ def sidecar(tmp_path_factory):
     """One that has used every part: both tiers, prefetch, a file it cannot parse, a forward and a refusal."""
     folder = tmp_path_factory.mktemp("monitored")
     with FakeOrigin() as origin, RunningSidecar(folder, origin.url, "--disk-dir", folder / "disk") as sidecar:
-        put_table(origin, "lake", "private-name")
         origin.put("lake", "broken.parquet", b"PAR1" + bytes(100) + (50).to_bytes(4, "little") + b"PAR1")
         sidecar.get("lake", "broken.parquet", {"Range": "bytes=-64"}).ok()
         assert sidecar.get("lake", "key", {"Origin": "http://page.example"}).status == 403
 
-        def work():
-            # Only a new table gives the origin's and prefetch's counters a rate.
-            name = f"private-name-{len(origin.objects)}"
-            put_table(origin, "lake", name)
-            scan(sidecar.url, f"lake/{name}")
-
-        sidecar.work = work
-        wait_until(lambda: work() or sidecar.metric("prefetch_consumed_bytes_total"))
+        # Only a new table gives the origin's and prefetch's counters a rate.
+        sidecar.work = lambda: scan_until_prefetched(sidecar, origin, f"private-name-{len(origin.objects)}-")
+        sidecar.work()
         yield sidecar
 
 

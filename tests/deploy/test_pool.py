@@ -2,6 +2,7 @@
 of the pool-client example. The members verify each signature, so these also show that it survives nginx."""
 
 import contextlib
+import multiprocessing
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -72,8 +73,9 @@ def test_sidecars_that_scan_one_table_fetch_each_byte_about_once(shared, minio, 
     expected = scan(shared.origin.url, f"{bucket}/table")
     direct = shared.origin.bytes_sent
     shared.origin.clear()
-    with ThreadPoolExecutor() as threads:
-        answers = list(threads.map(lambda sidecar: scan(sidecar.url, f"{bucket}/table"), shared.sidecars))
+    # Not threads: pyarrow may hold the GIL while it waits, and the relay runs in this process.
+    with multiprocessing.get_context("spawn").Pool(3) as engines:
+        answers = engines.starmap(scan, [(sidecar.url, f"{bucket}/table") for sidecar in shared.sidecars])
     assert answers == [expected] * 3
     assert 0.8 * direct < shared.origin.bytes_sent < 1.25 * direct
 

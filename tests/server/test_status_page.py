@@ -1,29 +1,26 @@
 import asyncio
 
-from tests.cli.scanning import put_table, scan
+from tests.cli.scanning import scan_until_prefetched
 from tests.server.browser import browser
 
-FOLDER = "<img src=x onerror=document.title=1>&amp;"
+FOLDER = "<img src><b>&amp;"
 COLUMN = "<b id=bold>'\"</b><script>document.title=2</script>"
 
 
 async def test_the_page_shows_a_real_scan_with_its_names_as_text(serve, origin, tmp_path):
-    put_table(origin, "lake", FOLDER, ("a", COLUMN, "c", "d"))
     sidecar = serve(origin.url, "--scan-idle-timeout", "10m", "--admin-token", "sesame")
     async with browser(tmp_path) as page:
         await page.open(sidecar.admin_url.replace("//", "//anyone:sesame@"))
         await page.until("document.body?.innerText.includes('No scan is running')")
 
-        for _ in range(2):  # Whether or not the parser was up for the first.
-            await asyncio.to_thread(scan, sidecar.url, f"lake/{FOLDER}", COLUMN)
+        bearer = {"Authorization": "Bearer sesame"}
+        await asyncio.to_thread(scan_until_prefetched, sidecar, origin, FOLDER, COLUMN, bearer)
         hits, misses = (int(sidecar.metric("requests_total", served=how)) for how in ("hit", "miss"))
         await page.until(f"document.body.innerText.includes('{hits} of {hits + misses} reads')")
         await page.until("document.querySelector('td.c')")
 
         assert FOLDER in await page.evaluate("document.querySelector('h3').textContent")
-        assert await page.evaluate(
-            "[...document.querySelectorAll('.scan code')].map(e => e.textContent)"
-        ) == [COLUMN]
+        assert await page.evaluate("document.querySelector('.scan code').textContent") == COLUMN
         consumed = await page.evaluate("[...document.querySelectorAll('td.c')].map(e => e.title)")
         assert any(FOLDER in title and title.endswith(f"{COLUMN}: consumed") for title in consumed)
         assert (

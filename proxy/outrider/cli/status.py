@@ -70,7 +70,7 @@ def _totals(report: dict[str, Any]) -> Table:
         f"{_percent(prefetch['coverage'])} coverage; {_amounts(prefetch, 'fetched', 'consumed', 'wasted')}"
     )
     rows = {
-        "Upstream": report["upstream"] + ("" if report["ready"] else " (draining)"),
+        "Upstream": report["upstream"] + ("" if report["ready"] else " (not ready)"),
         "Requests": ", ".join(f"{count:,} {served}" for served, count in report["requests"].items()),
         "Hit rate": f"{_percent(rate['requests'])} of reads, {_percent(rate['bytes'])} of bytes",
         "Origin": (

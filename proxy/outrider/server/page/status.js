@@ -48,11 +48,11 @@ function tiles({ requests, sent_bytes: sent, hit_rate: rate, origin, saved, memo
     tile("Hit rate, by byte", percent(rate.bytes), `${size(sent.ram)} RAM, ${size(sent.disk)} disk`, rate.bytes),
     prefetch.enabled
       ? tile("Prefetch coverage", percent(prefetch.coverage),
-          `of ${size(prefetch.fetched_bytes)}; ${size(prefetch.wasted_bytes)} wasted`, prefetch.coverage)
+          `${size(prefetch.held_bytes)} ahead, ${size(prefetch.wasted_bytes)} wasted`, prefetch.coverage)
       : tile("Prefetch", "off", "started with --no-prefetch"),
     tier("Memory", memory, ""),
     tile("Origin requests saved", count(saved.requests), `${count(reads)} asked, ${count(origin.requests)} sent on`),
-    tile("Origin bytes saved", size(saved.bytes), `${size(allSent)} served, ${size(origin.bytes)} fetched`),
+    tile("Origin bytes saved", size(saved.bytes), `${size(allSent)} out, ${size(origin.bytes)} in`),
     tile("Origin errors", count(origin.errors), `${count(origin.retries)} retries`),
     tier("Disk", disk, "set --disk-dir to add it"),
   ];
@@ -109,7 +109,7 @@ async function refresh(shown) {
     if (!response.ok) throw new Error(`HTTP ${response.status}`);
     const text = await response.text();
     const status = JSON.parse(text);
-    state.textContent = state.className = status.ready ? "ready" : "draining";
+    state.textContent = state.className = status.ready ? "ready" : "not ready";
     if (text !== shown) {
       shown = text;
       show("upstream", `in front of ${status.upstream}`);
