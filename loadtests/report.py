@@ -163,11 +163,11 @@ def _targets(suite: str, rows: list[Row]) -> str:
         if each:
             value = (min if most is None else max)(values.values())
             misses = [name for name in values if not meets(values[name])]
-            verdict = f"**missed** by {', '.join(misses)}" if len(values) > 1 else "**missed**"
+            verdict = f"**missed** by {'; '.join(misses)}" if len(values) > 1 else "**missed**"
         else:
             value, verdict = mean(values.values()), "**missed**"
         if broken := [row.name for row in among if row.failed("cold") or row.failed("warm")]:
-            verdict = f"**failed**: {', '.join(broken)}"
+            verdict = f"**failed**: {'; '.join(broken)}"
         elif meets(value):
             verdict = "met"
         goal = f"at least {least:g}" if most is None else f"at most {most:g}"
