@@ -24,6 +24,8 @@ from outrider.server.front import Front
 from outrider.server.witness import CatalogWitness
 
 _SWEEP_SECONDS = 0.5
+# At the default of 700, a cold scan collects every few requests and finds almost nothing.
+_GC_THRESHOLD = 10_000
 
 
 class Sidecar:
@@ -94,6 +96,7 @@ class Sidecar:
             await self.parser.ready()
         # What is alive now lives for good; collections that skip it are too short to show in a hit's p99.
         gc.freeze()
+        gc.set_threshold(_GC_THRESHOLD)
         self.ready = True
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)

@@ -63,10 +63,14 @@ class Simulation:
         self.direct += end - start
         file = self.scan.table.file(version.name, self.keys.index(key) if self.listed else -1, version.size)
         self.scan.observe(file, start, end, whole, self.now)
+        if self.scan.due:
+            self.plan()
+        self.now += 0.03 if missed else 0.002
+
+    def plan(self):
         while orders := self.scan.plan(16, self.now):
             for order in orders:
                 self._carry_out(order)
-        self.now += 0.03 if missed else 0.002
 
     def tail(self, key):
         self.read(key, self.sizes[key] - TAIL, self.sizes[key])

@@ -203,7 +203,9 @@ def test_scattered_reads_of_another_format_fetch_nothing_more():
 
 def paused(**limits):
     run = Simulation(table(400, chunk=200 * KiB), **limits)
-    return run.table("bf", run.keys[:40])
+    run.table("bf", run.keys[:40])
+    run.plan()
+    return run
 
 
 @pytest.mark.parametrize("limit", [2 * MiB, 9 * MiB])

@@ -60,6 +60,7 @@ class Fetcher:
         self._hedge = settings.hedge
         self._slots = asyncio.Semaphore(DEMAND_SLOTS)
         self._idle: dict[tuple[str, int], list[Connection]] = {}
+        self._open = 0  # fetches and handshakes under way, each of which leaves a connection
         self._requests = {
             kind: metrics.counter("outrider_origin_requests_total", "Requests sent to the origin.", kind=kind)
             for kind in ATTEMPTS
@@ -75,10 +76,30 @@ class Fetcher:
 
     async def fetch(self, method: str, transfer: Transfer, kind: Kind) -> Response:
         """Return the origin's verdict, 2xx to 4xx; raise S3Error if it gives none in several attempts."""
-        if kind == "prefetch":
-            return await self._persist(method, transfer, kind)
-        async with self._slots:
-            return await self._persist(method, transfer, kind)
+        self._open += 1
+        try:
+            if kind == "prefetch":
+                return await self._persist(method, transfer, kind)
+            async with self._slots:
+                return await self._persist(method, transfer, kind)
+        finally:
+            self._open -= 1
+
+    async def connect_ahead(self, bucket: str, count: int) -> None:
+        """Have this many connections open, so that a burst of requests pays for no handshakes."""
+
+        async def connect() -> None:
+            self._open += 1
+            try:
+                self._release(address, await self._connect(address, signed.tls))
+            finally:
+                self._open -= 1
+
+        with suppress(S3Error):
+            signed = await self._upstream.sign("HEAD", bucket, "", "", ())
+            address = signed.host, signed.port
+            lacking = count - self._open - len(self._idle.get(address, ()))
+            await asyncio.gather(*(connect() for _ in range(lacking)), return_exceptions=True)
 
     def sweep(self, now: float) -> None:
         """Close connections that have been idle too long."""

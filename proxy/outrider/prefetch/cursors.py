@@ -90,6 +90,20 @@ class Cursors(Generic[S]):
     def is_open(self, step: S) -> bool:
         return step.serial >= self._closed_at and self.visits - step.serial <= self.lag
 
+    def is_near(self, step: S) -> bool:
+        """Whether the engine is on this step or comes to it next."""
+        cursor: Cursor[S] | None = step.cursor  # type: ignore[assignment]
+        return cursor is None or step.order <= cursor.position.order + 1
+
+    @property
+    def lead(self) -> int:
+        """How many steps the cursor nearest the end of its plan has left."""
+        return min((_depth(cursor) for cursor in self._cursors if not cursor.ended), default=self.ahead)
+
+    @property
+    def longest_run(self) -> int:
+        return max((cursor.run for cursor in self._cursors), default=0)
+
     def new_pass(self) -> None:
         """The engine is starting over, so steps that it has visited may be planned again."""
         self._pass_start = self.visits

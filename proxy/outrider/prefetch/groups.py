@@ -19,7 +19,6 @@ _AHEAD_PER_VISIT = 8
 _LEARNING_BYTES = 1 << 20
 # A reader that takes a chunk in pieces wants it once it has read half of it, or this much.
 _ENOUGH_OF_A_CHUNK = 1 << 20
-_BOLD_AFTER = 3
 _MOSTLY_WANTED = 0.85
 # Statistics are read for this many of the columns read, and of this many recent visits.
 _FILTER_COLUMNS, _FILTER_VISITS = 16, 8
@@ -83,7 +82,7 @@ class Groups:
         if not self.columns.wanted:
             return
         visits = len(self.visited)
-        window.bold_data = visits >= _BOLD_AFTER and self._clustered is False and not self._table.partitioned
+        window.bold_data = self._clustered is False and self._table.looks_whole(cursors)
         limit = min(self._limit, 1 if visits == 1 and self._wary else _AHEAD_PER_VISIT * visits)
 
         def may_extend() -> bool:

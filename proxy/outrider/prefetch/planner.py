@@ -18,6 +18,7 @@ class Planner(Generic[P]):
         self, window: Window, successor: Callable[[P], P | Halt], ranges: Callable[[P], list[tuple[int, int]]]
     ) -> None:
         self.cursors = Cursors(successor)
+        self.urgent = False
         self._window = window
         self._ranges = ranges
         self._queue: deque[P] = deque()
@@ -28,6 +29,7 @@ class Planner(Generic[P]):
 
     def reconsider(self) -> None:
         """Steps may lack more than they did."""
+        self.urgent = True
         self._queue = deque(self.cursors.upcoming())
 
     def close(self) -> None:
@@ -36,6 +38,7 @@ class Planner(Generic[P]):
 
     def plan(self, orders: list[Order], slots: int, may_extend: Callable[[], bool], trusting: bool) -> None:
         """Add orders until there are `slots`. With `trusting`, a step under way is no gamble."""
+        self.urgent = False
         cursors, queue, window = self.cursors, self._queue, self._window
         while len(orders) < slots:
             if not queue:
@@ -54,7 +57,7 @@ class Planner(Generic[P]):
                     queue.popleft()
                     continue
             start, end = step.pending[0]
-            part = window.part
+            part = window.part(near=cursors.is_near(step))
             stop = end if end - start <= part * 3 // 2 else start + part
             if not window.allows(window.data, stop - start, certain=trusting and not planned):
                 return

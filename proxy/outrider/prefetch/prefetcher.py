@@ -7,6 +7,7 @@ in the same turn of the event loop, once for all the reads that it brought.
 import asyncio
 import time
 from collections import OrderedDict
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -40,6 +41,7 @@ _LEDGER_SHARE = 3 / 4
 # Orders taken from one scan before the next scan, and other connections, get a turn.
 _BATCH = 16
 _BATCHES_PER_TURN = 4
+_CONNECTIONS_AHEAD = 64
 
 _Key = tuple[str, str, str, bool]  # client, bucket, table, whether its files are listed
 
@@ -66,6 +68,8 @@ class Prefetcher:
         )
         self._idle_timeout = settings.scan_idle_timeout
         self._pace = cache.pace
+        self._fetcher = fetcher
+        self._connections = min(settings.prefetch_requests, _CONNECTIONS_AHEAD)
         self._scans: OrderedDict[_Key, Scan] = OrderedDict()
         self._awake: dict[Scan, None] = {}
         self._turn: asyncio.Handle | None = None
@@ -159,7 +163,14 @@ class Prefetcher:
             self._end(next(iter(self._scans)))
         scan = self._scans[key] = Scan(files, self._limits, self.ledger, self._pace)
         scan.id = next(self._ids)
+        if files is not None and len(files.keys) > 1:
+            self.pool.spawn(partial(self._connect_ahead, files.bucket))
         return scan
+
+    async def _connect_ahead(self, bucket: str) -> None:
+        """While the first footers are on their way there is nothing else to do, and a burst comes next."""
+        await asyncio.sleep(self._pace.latency / 8)
+        await self._fetcher.connect_ahead(bucket, self._connections)
 
     def _end(self, key: _Key) -> None:
         scan = self._scans.pop(key, None)
@@ -173,7 +184,7 @@ class Prefetcher:
         self._end(key)
 
     def _wake(self, scan: Scan) -> None:
-        if not scan.closed:
+        if not scan.closed and scan.due:
             self._awake[scan] = None
             self._schedule()
 

@@ -4,8 +4,10 @@ No I/O and no clock: reads and parsed footers go in, and orders come out.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from outrider.origin.pace import MAX_PART, Pace
+from outrider.prefetch.cursors import Cursors
 from outrider.prefetch.files import FileList
 from outrider.prefetch.groups import Groups
 from outrider.prefetch.ledger import Ledger
@@ -17,9 +19,11 @@ from outrider.s3.names import Headers
 
 # A range that covers a whole file this small is how engines read a tail.
 _WHOLE_TAIL = 1 << 20
-# Page indexes count as part of the tail if they lie within this much of it.
-_INDEX_REACH = 256 << 10
+# Page indexes count as part of the tail even if this much around them goes unread.
+_INDEX_SLACK = 64 << 10
 _MAX_EARLY_READS = 256
+# A plan is topped up when the engine has used an eighth of it.
+_BATCH_SHARE = 8
 # After this much quiet, an engine that opens a file again has a new query.
 _QUIET_SECONDS = 1.0
 # Credit that no cursor gave back ages out after this many sweeps: two minutes.
@@ -49,6 +53,8 @@ class Scan:
         self.carried: Headers = ()
         self.checksums = False
         self._pace = pace
+        self._planned_at = 0
+        self._waiting = False  # the engine is in a file whose footer has not been asked for
         self._opaque = False  # its files are not Parquet, so other reads are not worth a look at the footer
 
     def observe(self, file: File, start: int, end: int, whole: bool, now: float) -> bool:
@@ -76,7 +82,7 @@ class Scan:
             if (footer is None or footer.evicted) and not self._opaque and not self.streaming:
                 if len(file.early) < _MAX_EARLY_READS:
                     file.early.append((start, end))
-                self.groups.footers_needed[file] = None
+                self._need_footer(file)
                 return True
         elif not whole and end < file.size and file.tail_start < file.size and not self._opaque:
             # From the very start of a file whose tail was read: a reader that rounds its ranges.
@@ -111,10 +117,25 @@ class Scan:
                 self._plain_read(file, start, end, False, now)
         self.groups.judge_filter()
 
+    @property
+    def due(self) -> bool:
+        """Whether to plan now. A scan that is well ahead plans in batches, which costs much less CPU."""
+        cursors = self._leading
+        if self.groups.planner.urgent or self._waiting or cursors.jumped:
+            return True
+        return (cursors.visits - self._planned_at) * _BATCH_SHARE >= cursors.lead - _BATCH_SHARE
+
+    @property
+    def _leading(self) -> Cursors[Any]:
+        if self.streaming:
+            return self.stripes.planner.cursors
+        return self.groups.planner.cursors if self.groups.visited else self.tails.cursors
+
     def plan(self, slots: int, now: float) -> list[Order]:
         """Up to `slots` orders, the most urgent first, with their credit charged."""
         orders: list[Order] = []
         self.window.update(now)
+        self._planned_at, self._waiting = self._leading.visits, False
         if self.streaming:
             self.stripes.plan(orders, slots)
             return orders
@@ -177,16 +198,24 @@ class Scan:
         self.tails.measured(file, file.size - start)
         self.tails.opened(file, now)
         if file.footer is None or file.footer.evicted:
+            self._need_footer(file)
+
+    def _need_footer(self, file: File) -> None:
+        if not file.loading:
             self.groups.footers_needed[file] = None
+            self._waiting = True
 
     def _parquet_read(self, file: File, start: int, end: int, now: float) -> bool:
         layout = file.footer.layout if file.footer is not None else None
         if layout is None:
             return False
         if not layout.row_groups or start >= layout.group_ends[-1]:
-            # The rest of a long footer, or page indexes.
-            if end > layout.footer_start or file.tail_start - start <= _INDEX_REACH + 2 * (end - start):
-                self.tails.measured(file, file.size - start)
+            # The rest of a long footer, page indexes or bloom filters: part of the tail, if they fill it.
+            first, count = file.indexes
+            first, count = file.indexes = min(first, start), count + end - start
+            if end > layout.footer_start or file.tail_start - first <= _INDEX_SLACK + count * 5 // 4:
+                self.tails.measured(file, file.size - first)
+                self._waiting = True
         else:
             self.groups.read(file, layout, start, end, now, self._pace.latency)
         return True

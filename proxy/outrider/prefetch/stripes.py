@@ -11,7 +11,6 @@ STRIPE = MAX_PART
 _LONG_READ, _LONG_RUN = 4 << 20, 128 << 10
 _MAX_RUNS = 16
 _AHEAD_PER_VISIT = 4
-_BOLD_AFTER = 4
 _MAX_STRIPES = 1024
 
 
@@ -43,7 +42,7 @@ class Stripes:
 
     def plan(self, orders: list[Order], slots: int) -> None:
         cursors = self.planner.cursors
-        self._window.bold_data = cursors.visits >= _BOLD_AFTER and not self._table.partitioned
+        self._window.bold_data = self._table.looks_whole(cursors)
         limit = min(self._limit, _AHEAD_PER_VISIT * cursors.visits)
         self.planner.plan(orders, slots, lambda: cursors.ahead < limit, trusting=False)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from outrider.formats.layout import Layout
 from outrider.prefetch.bounds import Span
-from outrider.prefetch.cursors import Step
+from outrider.prefetch.cursors import Cursors, Step
 from outrider.prefetch.files import FileList
 from outrider.prefetch.ledger import Ticket
 from outrider.prefetch.partitions import FileOrder
@@ -15,6 +15,8 @@ from outrider.s3.names import Name
 
 # More than any window of files ahead. One that is forgotten and met again is simply new.
 MAX_FILES = 512
+# A LIMIT query reads a step or two; a split is seldom more than a few steps.
+_VISITS_PAST_A_LIMIT, _RUN_PAST_A_SPLIT = 3, 16
 
 
 @dataclass(slots=True, eq=False)
@@ -30,8 +32,8 @@ class Footer:
 
 class File:
     __slots__ = (
-        "announced", "early", "footer", "groups", "index", "loading", "name", "opened", "runs", "size",
-        "stripes", "tail", "tail_start",
+        "announced", "early", "footer", "groups", "index", "indexes", "loading", "name", "opened", "runs",
+        "size", "stripes", "tail", "tail_start",
     )  # fmt: skip
 
     def __init__(self, name: Name, index: int, size: int) -> None:
@@ -41,6 +43,7 @@ class File:
         self.opened = False
         self.announced: tuple[int, int] | None = None  # a read that was observed before its version was known
         self.tail_start = size  # where the engine's reads of its metadata begin
+        self.indexes = size, 0  # where its other reads past the last row group begin, and their sum
         self.footer: Footer | None = None
         self.loading = False  # an order for its footer or statistics is out
         self.early: list[tuple[int, int]] = []  # reads that came before the footer was parsed
@@ -86,9 +89,14 @@ class Table:
         self.order = FileOrder(files, filter_aware) if files is not None else None
         self._met: OrderedDict[str, File] = OrderedDict()
 
-    @property
-    def partitioned(self) -> bool:
-        return self.order is not None and self.order.partitioned
+    def looks_whole(self, cursors: Cursors[Any]) -> bool:
+        """Whether these visits look like the start of a scan of everything.
+
+        Not if partitions may be pruned. With no list the reader may be a worker, whose split ends anywhere.
+        """
+        if self.order is None:
+            return cursors.longest_run >= _RUN_PAST_A_SPLIT
+        return cursors.visits >= _VISITS_PAST_A_LIMIT and not self.order.partitioned
 
     def file(self, name: Name, index: int, size: int) -> File:
         file = self._met.get(name.key)

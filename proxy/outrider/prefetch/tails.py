@@ -9,10 +9,9 @@ from outrider.prefetch.window import Window
 
 # The first file opened is worth this many tails ahead, and each further one a few more.
 _FIRST_AHEAD, _AHEAD_PER_FILE, MAX_AHEAD = 12, 6, 192
-# Files opened in a row before the engine is believed to want every footer.
-_BOLD_AFTER = 4
 # The layouts of the files ahead may take this much, which matters only for very wide files.
 _LAYOUTS_AHEAD = 8 << 20
+_MUCH_LONGER = 1.25
 
 
 class Tails:
@@ -39,7 +38,9 @@ class Tails:
             self.cursors.close()  # the files that it sent HEADs for are still to be read
         if not any(each is file and known >= length for each, known in self._lengths):
             self._lengths.append((file, length))
-            self._length = min(max(known for _, known in self._lengths), MAX_PART)
+            before, self._length = self._length, min(max(known for _, known in self._lengths), MAX_PART)
+            if self._length > before * _MUCH_LONGER:
+                self.cursors.rewind()  # the tails that are planned are too short
 
     def order(self, file: File) -> Order | None:
         """The order for a file's tail, if there is credit for it."""
@@ -56,7 +57,7 @@ class Tails:
         cursors = self.cursors
         if not self._length and cursors.visits < 2:
             return
-        self._window.bold_tails = cursors.visits >= _BOLD_AFTER and not self._table.partitioned
+        self._window.bold_tails = self._table.looks_whole(cursors)
         limit = min(_FIRST_AHEAD + _AHEAD_PER_FILE * (cursors.visits - 1), MAX_AHEAD)
         limit = min(limit, 1 + _LAYOUTS_AHEAD // self.layout_bytes)
         while len(orders) < slots:

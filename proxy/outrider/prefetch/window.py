@@ -11,8 +11,10 @@ from outrider.prefetch.ledger import Account, Ledger
 
 BASE_STAKE = 7 << 19
 STAKE_SHARE = 0.4
-# Beyond the stake, a full scan may be this many times what it has used ahead.
+# Beyond the stake, a full scan may be this many times what it has read ahead.
 _BOLDNESS = 4
+# It stops being bold once it has lost this share of what it has read.
+_BOLD_LOSS = 0.1
 _FIRST_WINDOW = 8 << 20
 _MIN_WINDOW = 1 << 20
 _MIN_TARGET = 24 << 20
@@ -41,10 +43,9 @@ class Window:
     def held(self) -> int:
         return self.tails.held + self.data.held
 
-    @property
-    def part(self) -> int:
+    def part(self, near: bool) -> int:
         """The size of one request: small while the engine is close behind, large when it is not."""
-        part = min(max(self._pace.part, self.data.held // 2), MAX_PART)
+        part = self._pace.part if near else min(max(self._pace.part, self.data.held // 2), MAX_PART)
         return max(1, min(part, self.size // 2, self._ledger.limit // 2))
 
     def refund(self, older_than: int = 0) -> None:
@@ -78,6 +79,7 @@ class Window:
             return False
         stake = 0
         for each, bold in ((tails, self.bold_tails), (data, self.bold_data)):
-            cover = _BOLDNESS * (self._demand if each is data else each.used) if bold else 0
+            read = self._demand if each is data else each.used
+            cover = _BOLDNESS * read if bold and each.at_stake - each.held <= read * _BOLD_LOSS else 0
             stake += max(0, each.at_stake + (count if each is account else 0) - cover)
         return stake <= BASE_STAKE + STAKE_SHARE * self._demand

@@ -78,7 +78,8 @@ class ClientConnection(RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         waiter = self._waiter
-        if waiter is None or waiter.done():
+        # A first request may come before the request loop has begun to wait.
+        if waiter.done() if waiter is not None else self._request_count:
             return super().data_received(data)
         self._waiter = None  # the request loop sleeps on, unless it turns out to be needed
         try:
@@ -103,7 +104,7 @@ class ClientConnection(RequestHandler):
                 self._parser.message_consumed()
                 self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
                 return None
-        if not waiter.done():
+        if waiter is not None and not waiter.done():
             waiter.set_result(None)
         return None
 

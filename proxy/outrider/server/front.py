@@ -26,6 +26,8 @@ from outrider.server.reads import Observer, ReadPath, Reply, tier_counters
 # A 1,024-byte key, percent-encoded and presigned with a session token, is about 6 KiB.
 MAX_LINE = 16 << 10
 MAX_HEADERS = 128
+# Per upload. aiohttp's default of 256 KiB is no faster, and makes malloc map and unmap memory all the time.
+_UPLOAD_BUFFER = 64 << 10
 # Connections past the limit are kept just long enough to be told so, and only this many of them.
 _MAX_TURNED_AWAY = 1024
 _TURN_AWAY_SECONDS = 2.0
@@ -178,6 +180,7 @@ class Front:
             max_line_size=MAX_LINE,
             max_field_size=MAX_LINE,
             max_headers=MAX_HEADERS,
+            read_bufsize=_UPLOAD_BUFFER,
         )
 
     def _closing(self, message: RawRequestMessage) -> bool:
