@@ -1,0 +1,145 @@
+"""`outrider explain`: the ranges that a hint would fetch. It reads listings and footers, and no data."""
+
+import asyncio
+import json as jsonlib
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+import structlog
+from cyclopts import Parameter
+
+from outrider.cache.core import Cache
+from outrider.cli.options import SettingFlags
+from outrider.cli.query import QueryFlags, complain, counted, coverage, in_flags, printable
+from outrider.config import ConfigError, Settings, format_size
+from outrider.formats.parser import Parser
+from outrider.metrics import Metrics
+from outrider.origin.fetch import Fetcher
+from outrider.origin.upstream import Upstream
+from outrider.policy import Policy
+from outrider.prefetch.hints.hint import Hint, HintError, Target, parse_hint, url
+from outrider.prefetch.hints.plans import Plan
+from outrider.prefetch.hints.survey import Parts, Survey
+from outrider.prefetch.ledger import Account
+from outrider.prefetch.prefetcher import Prefetcher
+
+# Only footers pass through it, and the largest that is parsed by default fits.
+_RAM = 256 << 20
+_SWEEP_SECONDS = 0.5
+_NO_FLAGS = QueryFlags()
+
+
+def explain(
+    location: str,
+    /,
+    *,
+    query: QueryFlags = _NO_FLAGS,
+    split: Annotated[str | None, Parameter(name="--range")] = None,
+    split_rule: Literal["first-page", "midpoint"] = "first-page",
+    json: Annotated[bool, Parameter(negative=())] = False,
+    flags: SettingFlags = SettingFlags(),
+) -> int:
+    """Print the byte ranges that a hint would fetch. It needs no running sidecar, and reads no data.
+
+    Parameters
+    ----------
+    location
+        A folder, an Iceberg or Delta table, a pattern or a file, like s3://bucket/sales/.
+    split
+        A split of each file, in bytes with the end excluded, like 0-134217728.
+    split_rule
+        Which point of a row group has to lie in the split. Spark's is the midpoint.
+    json
+        Print one JSON document, for scripts.
+    """
+    document = query.hint(location) | {"split_rule": split_rule}
+    if split is not None:
+        if not (found := re.fullmatch(r"([0-9]{1,19})-([0-9]{1,19})", split)):
+            raise ConfigError(f"--range: {split!r} is not START-END in bytes, like 0-134217728")
+        document["range"] = [int(found[1]), int(found[2])]
+    settings = flags.load()
+    # The result says all that the components would log.
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    try:
+        survey, plans = asyncio.run(_survey(parse_hint(document, Policy(settings)), settings))
+    except HintError as error:
+        raise in_flags(str(error)) from None
+    report = survey.progress()
+    if json:
+        print(jsonlib.dumps(report | {"plans": [_document(*each) for each in plans]}))
+    else:
+        _print(plans, report)
+    near = [match for name in report["unknown_columns"] for match in get_close_matches(name, survey.paths, 1)]
+    return complain(report, (f"did you mean {' and '.join(map(repr, near))}?",) if near else ())
+
+
+async def _survey(hint: Hint, settings: Settings) -> tuple[Survey, list[tuple[Target, Plan]]]:
+    plans: list[tuple[Target, Plan]] = []
+
+    async def keep(target: Target, plan: Plan) -> None:
+        plans.append((target, plan))
+
+    async with _parts(replace(settings, ram=max(_RAM, 8 * settings.max_footer))) as parts:
+        survey = Survey(hint, parts)
+        await survey.each(Account(parts.ledger), keep)
+    return survey, sorted(plans, key=lambda each: each[0].name)
+
+
+@asynccontextmanager
+async def _parts(settings: Settings) -> AsyncIterator[Parts]:
+    """A sidecar with no port and no disk."""
+    metrics, policy, upstream = Metrics(), Policy(settings), Upstream(settings)
+    fetcher, parser = Fetcher(settings, upstream, metrics), Parser(settings, metrics)
+    cache = Cache(settings, policy, fetcher, None, metrics)
+    own = Prefetcher(settings, policy, cache, fetcher, parser, metrics)
+
+    async def sweep() -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            fetcher.sweep(asyncio.get_running_loop().time())
+            own.source.sweep()
+
+    async with AsyncExitStack() as stack:
+        await parser.start()
+        stack.push_async_callback(parser.close)
+        stack.push_async_callback(upstream.close)
+        await upstream.start()
+        stack.callback(fetcher.close)
+        stack.push_async_callback(cache.close)
+        stack.push_async_callback(own.close)
+        stack.callback(asyncio.create_task(sweep()).cancel)
+        yield Parts(settings, policy, cache, own.ledger, own.pool, own.footers, own.source, own.tables)
+
+
+def _document(target: Target, plan: Plan) -> dict[str, Any]:
+    return {
+        "url": url(target.name),
+        "size": plan.size,
+        "footer": [plan.footer_start, plan.size] if plan.parquet else None,
+        "steps": [
+            {"row_group": plan.numbers[step] if plan.parquet else None, "ranges": plan.ranges(step)}
+            for step in range(len(plan))
+        ],
+    }
+
+
+def _print(plans: list[tuple[Target, Plan]], report: dict[str, Any]) -> None:
+    def line(label: str, ranges: list[tuple[int, int]]) -> None:
+        size = format_size(sum(end - start for start, end in ranges))
+        print(f"  {label:<15}{size:>10}  {' '.join(f'{start}-{end}' for start, end in ranges)}")
+
+    ranges = 0
+    for target, plan in plans:
+        print(f"{printable(url(target.name))} ({format_size(plan.size)})")
+        for step in range(len(plan)):
+            line(f"row group {plan.numbers[step]}" if plan.parquet else "bytes", plan.ranges(step))
+            ranges += len(plan.ranges(step))
+        if plan.parquet:
+            line("footer", [(plan.footer_start, plan.size)])
+    data, whole = format_size(report["planned_bytes"]), format_size(sum(plan.size for _, plan in plans))
+    print(f"{coverage(report)}: {data} of {whole}, in {counted(ranges, 'range')}.")

@@ -1,0 +1,73 @@
+"""What `explain` and `warm` share: the flags that describe a query, and the words for what came of it."""
+
+import sys
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from outrider.config import ConfigError
+
+_FLAGS = {"filter": "--where", "columns": "--columns", "range": "--range", "prefix": ""}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class QueryFlags:
+    columns: Annotated[
+        list[str] | None,
+        Parameter(
+            help="Like a,b,address.city. Default: all of them. '' is footers only.", consume_multiple=False
+        ),
+    ] = None
+    where: Annotated[
+        str | None, Parameter(help="A SQL filter, like \"day >= '2024-01-31' AND amount > 5\".")
+    ] = None
+
+    def hint(self, location: str) -> dict[str, object]:
+        names = [name.strip() for each in self.columns or () for name in each.split(",")]
+        every = self.columns is None or "*" in names
+        return {
+            "prefix": location,
+            "columns": None if every else list(filter(None, names)),
+            "filter": self.where,
+        }
+
+
+def in_flags(message: str) -> ConfigError:
+    """An error about a hint's field, as one about the flag that it came from."""
+    field, _, problem = message.partition(": ")
+    flag = _FLAGS.get(field.partition("[")[0])
+    if flag is None:
+        return ConfigError(printable(message))
+    return ConfigError(printable(f"{flag or 'location'}: {problem}"))
+
+
+def printable(text: str) -> str:
+    """A key may hold escape sequences, which a terminal would obey."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def coverage(report: dict[str, Any]) -> str:
+    text = f"{report['files_planned']:,} of {counted(report['files'], 'file')}"
+    if groups := report["row_groups"] + report["row_groups_pruned"]:
+        text += f", {groups - report['row_groups_pruned']:,} of {counted(groups, 'row group')}"
+    return text
+
+
+def complain(report: dict[str, Any], complaints: tuple[str, ...] = ()) -> int:
+    """Print whatever kept the result from being whole, and return the exit status."""
+    lines = [f"skipped {problem}" for problem in report["problems"]]
+    if more := report["files_skipped"] - len(lines):
+        lines.append(f"skipped {counted(more, 'more file')}")
+    if report["unknown_columns"]:
+        lines.append(f"no file has a column named {' or '.join(map(repr, report['unknown_columns']))}")
+    if report["truncated"]:
+        lines.append(f"stopped after {counted(report['files'], 'file')}; give a narrower prefix")
+    for line in (*lines, *complaints):
+        print("outrider:", printable(line), file=sys.stderr)
+    return 1 if lines or complaints else 0

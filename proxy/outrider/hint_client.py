@@ -1,0 +1,107 @@
+"""Tell a sidecar what a query is about to read. Standard library only.
+
+with outrider.hint("s3://lake/sales/", columns=["amount"], filter="quantity < 25"):
+    ...  # run the query
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple, Self
+
+from outrider.admin_client import AdminClient, AdminError
+
+State = Literal["listing", "fetching", "waiting", "done", "idle", "cancelled", "failed"]
+
+
+class Split(NamedTuple):
+    """Bytes `start` to `end` (exclusive) of a file."""
+
+    url: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class ScanProgress:
+    """Counts cover the files that have been listed and planned so far."""
+
+    state: State
+    error: str | None
+    problems: list[str]
+    unknown_columns: list[str]
+    truncated: bool
+    files: int
+    files_pruned: int
+    files_planned: int
+    files_skipped: int
+    row_groups: int
+    row_groups_pruned: int
+    steps_started: int
+    steps_read: int
+    planned_bytes: int
+    window_bytes: int
+    held_bytes: int
+    fetched_bytes: int
+    consumed_bytes: int
+    wasted_bytes: int
+
+
+class HintedScan:
+    """A scan that the sidecar is running. Leaving its `with` block cancels it."""
+
+    def __init__(self, admin: AdminClient, id: str) -> None:
+        self.id = id
+        self._admin = admin
+
+    def progress(self) -> ScanProgress:
+        return self._call("GET")
+
+    def cancel(self) -> ScanProgress:
+        """Stop fetching, and refund what was not read. Cancelling a scan that has ended changes nothing."""
+        return self._call("DELETE")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # The query's own outcome matters more, and an abandoned scan ends once it is idle.
+        with suppress(AdminError):
+            self.cancel()
+
+    def _call(self, method: str) -> ScanProgress:
+        report = self._admin.call(method, f"/v1/scans/{self.id}")
+        return ScanProgress(**{field.name: report[field.name] for field in fields(ScanProgress)})
+
+
+def hint(
+    source: str | Split | Iterable[str | Split],
+    *,
+    columns: Iterable[str] | None = None,
+    filter: str | None = None,
+    split_rule: Literal["first-page", "midpoint"] = "first-page",
+    format: Literal["auto", "parquet", "csv"] = "auto",
+    requester_pays: bool = False,
+    admin: AdminClient | str | None = None,
+) -> HintedScan:
+    """Start a hinted scan of a prefix or table (one string), or of files and splits in reading order.
+
+    `admin` is the admin port, by default OUTRIDER_ADMIN_URL. Raises AdminError if it cannot be reached, or
+    refuses the hint; the message names the field.
+    """
+    body: dict[str, Any] = {
+        "columns": [columns] if isinstance(columns, str) else None if columns is None else list(columns),
+        "filter": filter,
+        "split_rule": split_rule,
+        "format": format,
+        "requester_pays": requester_pays,
+    }
+    if isinstance(source, str):
+        body["prefix"] = source
+    else:
+        body["files"] = [
+            {"url": each.url, "range": [each.start, each.end]} if isinstance(each, Split) else each
+            for each in ([source] if isinstance(source, Split) else source)
+        ]
+    client = admin if isinstance(admin, AdminClient) else AdminClient(admin)
+    return HintedScan(client, client.call("POST", "/v1/scans", body=body)["id"])

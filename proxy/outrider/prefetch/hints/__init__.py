@@ -1,0 +1,124 @@
+"""Hints: scans that start with the answers that an inferred scan has to learn, and warm-ups.
+
+Like all prefetch, a wrong hint costs requests and time, and changes no response.
+"""
+
+import asyncio
+from collections import OrderedDict
+from itertools import count
+from typing import Any
+
+from outrider.cache.core import Cache
+from outrider.config import Settings
+from outrider.policy import Policy
+from outrider.prefetch.footers import Footers
+from outrider.prefetch.hints.hint import HintError, parse_hint
+from outrider.prefetch.hints.job import Job
+from outrider.prefetch.hints.scan import Allowance, HintedScan
+from outrider.prefetch.hints.survey import Parts, Survey
+from outrider.prefetch.hints.warmup import Lanes, WarmUp
+from outrider.prefetch.ledger import Ledger
+from outrider.prefetch.metadata import MetadataSource
+from outrider.prefetch.pool import Pool
+from outrider.prefetch.tables import Tables
+from outrider.s3.names import Name
+
+__all__ = ["HintError", "Hints"]
+
+# One for each task of a large executor. Every read is offered to each of them.
+MAX_HINTS = 128
+# They share one set of lanes, so more would only hold more listings in memory.
+MAX_WARM_UPS = 4
+# Ended scans whose last report can still be asked for.
+MAX_ENDED = 256
+
+
+class Hints:
+    def __init__(
+        self,
+        settings: Settings,
+        policy: Policy,
+        cache: Cache,
+        ledger: Ledger,
+        pool: Pool,
+        footers: Footers,
+        source: MetadataSource,
+        tables: Tables,
+    ) -> None:
+        self._parts = Parts(settings, policy, cache, ledger, pool, footers, source, tables)
+        self._jobs: dict[str, Job] = {}
+        self._scans: list[HintedScan] = []
+        self._ended: OrderedDict[str, dict[str, Any]] = OrderedDict()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._allowance = Allowance()
+        self._lanes = Lanes(self._parts)
+        self._ids = count(1)
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def start(self, document: object, client: str) -> dict[str, Any]:
+        """Begin to follow a hint, and return its progress. Raises HintError."""
+        hint = parse_hint(document, self._parts.policy)
+        self._retire()
+        running = len(self._jobs) - len(self._scans) if hint.warm else len(self._scans)
+        limit, noun = (MAX_WARM_UPS, "warm-ups") if hint.warm else (MAX_HINTS, "hints")
+        if running >= limit:
+            raise HintError("", f"{limit} {noun} are running, which is the limit; cancel one, or wait", 429)
+        if not hint.warm and max(1, len(hint.files)) > self._allowance.files:
+            limit = Allowance().files
+            raise HintError("", f"hints may cover {limit:,} files in all; cancel one, or wait", 429)
+        id, survey = f"hint-{next(self._ids)}", Survey(hint, self._parts)
+        job: Job
+        if hint.warm:
+            job = WarmUp(id, client, survey, self._lanes)
+        else:
+            self._scans.append(job := HintedScan(id, client, survey, self._allowance))
+        self._jobs[id] = job
+        self._tasks.add(job.task)
+        job.task.add_done_callback(self._tasks.discard)
+        return job.progress()
+
+    def progress(self, id: str) -> dict[str, Any] | None:
+        job = self._jobs.get(id)
+        return job.progress() if job else self._ended.get(id)
+
+    def running(self) -> list[dict[str, Any]]:
+        self._retire()
+        return [job.progress() for job in self._jobs.values()]
+
+    def cancel(self, id: str) -> dict[str, Any] | None:
+        if job := self._jobs.get(id):
+            job.end("cancelled")
+            self._retire()
+        return self.progress(id)
+
+    def reading(self, name: Name, start: int, end: int, now: float) -> bool:
+        """Note a read. True if a hint covers the file, so that no inferred scan need follow it."""
+        covered = False
+        for scan in self._scans:
+            if scan.outcome is None and scan.reading(name, start, end, now):
+                covered = True
+        return covered
+
+    def sweep(self, now: float) -> None:
+        for scan in self._scans:
+            if scan.outcome is None:
+                scan.sweep(now)
+        self._retire()
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [job.progress() | {"map": job.chart()} for job in reversed(self._jobs.values())]
+
+    async def close(self) -> None:
+        for job in self._jobs.values():
+            job.end("cancelled")
+        self._retire()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _retire(self) -> None:
+        for job in [job for job in self._jobs.values() if job.outcome is not None]:
+            self._ended[job.id] = self._jobs.pop(job.id).progress()
+            if len(self._ended) > MAX_ENDED:
+                self._ended.popitem(last=False)
+        self._scans = [scan for scan in self._scans if scan.outcome is None]

@@ -1,0 +1,49 @@
+"""The admin port's routes for hints."""
+
+from typing import Any
+
+from aiohttp import web
+
+from outrider.prefetch.hints import HintError, Hints
+from outrider.prefetch.hints.hint import decode
+from outrider.server.admin import refusal
+
+_MAX_CLIENT = 64
+_DISABLED = (
+    "this sidecar has prefetch off, and hints and `outrider warm` need it; "
+    "restart it without --no-prefetch (or `prefetch = false`)"
+)
+
+
+def routes(hints: Hints, enabled: bool) -> list[web.RouteDef]:
+    async def start(request: web.Request) -> web.Response:
+        if not enabled:
+            return refusal(409, _DISABLED)
+        client = request.headers.get("User-Agent", "").partition(" ")[0][:_MAX_CLIENT]
+        try:
+            progress = hints.start(decode(await request.read()), client)
+        except HintError as error:
+            return web.json_response({"error": str(error), "field": error.field or None}, status=error.status)
+        return web.json_response(progress, status=201, headers={"Location": f"/v1/scans/{progress['id']}"})
+
+    async def running(request: web.Request) -> web.Response:
+        return web.json_response({"scans": hints.running()})
+
+    async def show(request: web.Request) -> web.Response:
+        return _report(request, hints.progress(request.match_info["id"]))
+
+    async def cancel(request: web.Request) -> web.Response:
+        return _report(request, hints.cancel(request.match_info["id"]))
+
+    return [
+        web.post("/v1/scans", start),
+        web.get("/v1/scans", running),
+        web.get("/v1/scans/{id}", show),
+        web.delete("/v1/scans/{id}", cancel),
+    ]
+
+
+def _report(request: web.Request, progress: dict[str, Any] | None) -> web.Response:
+    if progress is None:
+        return refusal(404, f"there is no scan {request.match_info['id'][:80]!r}; GET /v1/scans lists them")
+    return web.json_response(progress)
