@@ -8,7 +8,7 @@ retired, and its steps refunded. No I/O and no clock.
 from collections import deque
 from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from outrider.prefetch.ledger import Account, Ticket
 
@@ -33,7 +33,7 @@ class Step:
 
     def __init__(self) -> None:
         self.serial = -1  # which visit was its last
-        self.cursor: object = None  # the cursor that has it planned
+        self.cursor: Cursor[Any] | None = None  # the cursor that has it planned
         self.order = 0
         self.left_at = -1  # if it was refunded with its cursor: the visit at which that cursor last moved
         self.ticket: Ticket | None = None
@@ -90,9 +90,16 @@ class Cursors(Generic[S]):
     def is_open(self, step: S) -> bool:
         return step.serial >= self._closed_at and self.visits - step.serial <= self.lag
 
+    def is_sure(self, step: S) -> bool:
+        """Whether the engine is on this step, or has lately always gone this far before leaving a cursor."""
+        cursor = step.cursor
+        if cursor is None:
+            return True
+        return len(self._runs) > 1 and cursor.run + step.order - cursor.position.order <= min(self._runs)
+
     def is_near(self, step: S) -> bool:
         """Whether the engine is on this step or comes to it next."""
-        cursor: Cursor[S] | None = step.cursor  # type: ignore[assignment]
+        cursor = step.cursor
         return cursor is None or step.order <= cursor.position.order + 1
 
     @property
@@ -193,7 +200,7 @@ class Cursors(Generic[S]):
         self._pass_start = self._closed_at = self.visits
 
     def _cursor_for(self, step: S) -> Cursor[S]:
-        owner: Cursor[S] | None = step.cursor  # type: ignore[assignment]
+        owner = step.cursor
         step.cursor = None
         self.jumped = False
         if owner is not None:

@@ -13,6 +13,7 @@ _MAX_VALUES = 4096
 # A reader that takes every nth file is believed after this many.
 _STRIDE_FILES = 5
 _MAX_OPENED = 4096
+_ORDER_MEMORY = 8
 
 
 class FileOrder:
@@ -25,6 +26,12 @@ class FileOrder:
         self._indexes: dict[int, None] = {}
         self._recent: deque[int] = deque(maxlen=_STRIDE_FILES)
         self._stride = 1
+        self._order = 0  # files opened beside an opened one, less those that were not
+
+    @property
+    def orderly(self) -> bool:
+        """Whether files are being opened in the list's order, and none is pruned as far as can be told."""
+        return self._order >= 0 and not self.partitioned
 
     def after(self, index: int) -> int | None:
         files, stride = self._files, self._stride
@@ -43,6 +50,8 @@ class FileOrder:
         if len(self._recent) == _STRIDE_FILES:
             stride = gcd(*(later - earlier for earlier, later in pairwise(self._recent))) or 1
         changed, self._stride = stride != self._stride, stride
+        near = index - stride in self._indexes or index + stride in self._indexes
+        self._order = min(max(self._order + (1 if near else -1), -_ORDER_MEMORY), _ORDER_MEMORY)
         partition = self._files.partition(index) if self._filter_aware else ()
         if not partition:
             return changed

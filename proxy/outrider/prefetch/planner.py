@@ -37,7 +37,7 @@ class Planner(Generic[P]):
         self.cursors.close()
 
     def plan(self, orders: list[Order], slots: int, may_extend: Callable[[], bool], trusting: bool) -> None:
-        """Add orders until there are `slots`. With `trusting`, a step under way is no gamble."""
+        """Add orders until there are `slots`. With `trusting`, a step that is sure is no gamble."""
         self.urgent = False
         cursors, queue, window = self.cursors, self._queue, self._window
         while len(orders) < slots:
@@ -47,8 +47,7 @@ class Planner(Generic[P]):
                     return
                 queue.append(step)
             step = queue[0]
-            planned = step.cursor is not None
-            if not planned and not cursors.is_open(step):
+            if step.cursor is None and not cursors.is_open(step):
                 queue.popleft()
                 continue
             if not step.pending:
@@ -59,7 +58,7 @@ class Planner(Generic[P]):
             start, end = step.pending[0]
             part = window.part(near=cursors.is_near(step))
             stop = end if end - start <= part * 3 // 2 else start + part
-            if not window.allows(window.data, stop - start, certain=trusting and not planned):
+            if not window.allows(window.data, stop - start, certain=trusting and cursors.is_sure(step)):
                 return
             if stop == end:
                 del step.pending[0]

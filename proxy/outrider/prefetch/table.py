@@ -92,11 +92,12 @@ class Table:
     def looks_whole(self, cursors: Cursors[Any]) -> bool:
         """Whether these visits look like the start of a scan of everything.
 
-        Not if partitions may be pruned. With no list the reader may be a worker, whose split ends anywhere.
+        Not if partitions may be pruned. Off the list, it may be a worker whose split ends anywhere.
         """
-        if self.order is None:
-            return cursors.longest_run >= _RUN_PAST_A_SPLIT
-        return cursors.visits >= _VISITS_PAST_A_LIMIT and not self.order.partitioned
+        order = self.order
+        if order is not None and order.orderly:
+            return cursors.visits >= _VISITS_PAST_A_LIMIT
+        return not (order and order.partitioned) and cursors.longest_run >= _RUN_PAST_A_SPLIT
 
     def file(self, name: Name, index: int, size: int) -> File:
         file = self._met.get(name.key)

@@ -69,7 +69,7 @@ class Window:
         self.size = min(self._earned, self._limit) >> pace.throttle(now)
 
     def allows(self, account: Account, count: int, certain: bool = False) -> bool:
-        """Whether `count` more bytes may be charged. A `certain` fetch is for a step the engine is on."""
+        """Whether `count` more bytes may be charged. A `certain` fetch is no gamble."""
         tails, data = self.tails, self.data
         if count > self._ledger.room or self.held + count > (self._limit if certain else self.size):
             return False
