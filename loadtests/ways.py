@@ -94,7 +94,7 @@ WORKLOADS = (
     _sql("page index", "datafusion", POINT, data.INDEXED, SELECTIVE),
     *(_sql("bloom filter", engine, TOKEN, data.INDEXED, SELECTIVE) for engine in ("duckdb", "datafusion")),
     _script("files in random order", "files", data.HIVE, SELECTIVE, folder="hive", columns=["c4"], sample=16),
-    _script("objects in random order", "objects", data.IMAGES, SELECTIVE, folder="images", sample=30),
+    _script("objects in random order", "objects", data.SHUFFLED, SELECTIVE, folder="shuffled", sample=60),
     _script("listing only", "listing_only", data.EVENTS, Bound(0), folder="events"),
     Workload(
         "json lines, duckdb",
