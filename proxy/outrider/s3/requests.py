@@ -104,7 +104,8 @@ def cacheable_read(request: S3Request) -> Read | None:
     if name is None or method not in ("GET", "HEAD"):
         return None
     # Iterating over a multidict itself would hide repeated names.
-    shape = _header_shape("\n".join([header for header, _ in headers.items()]))
+    names = "\n".join([header for header, _ in headers.items()])
+    shape = _memoised_shape(names) if len(names) <= _MEMO_LENGTH else _header_shape(names)
     if shape is None:
         return None
     span = conditions = None
@@ -196,7 +197,6 @@ class _Shape(NamedTuple):
     sized: bool
 
 
-@lru_cache(128)
 def _header_shape(joined_names: str) -> _Shape | None:
     listed = joined_names.lower().split("\n")
     names = set(listed)
@@ -214,6 +214,9 @@ def _header_shape(joined_names: str) -> _Shape | None:
         directed="cache-control" in names or "pragma" in names,
         sized="content-length" in names,
     )
+
+
+_memoised_shape = lru_cache(128)(_header_shape)
 
 
 def _wants_revalidation(headers: CIMultiDictProxy[str]) -> bool:

@@ -202,10 +202,13 @@ class ForwardedWrite:
     async def _receive(self) -> bytes:
         content, timeout = self._http.content, self._shared.settings.client_timeout
         try:
-            if (data := content.read_nowait()) or content.at_eof():
-                return data
-            async with asyncio.timeout(timeout):
-                return await content.readany()
+            # One buffer at a time: readany() would join them, at the cost of a copy into fresh pages.
+            while not content.at_eof():
+                async with asyncio.timeout(timeout):
+                    data, _ = await content.readchunk()
+                if data:
+                    return data
+            return b""
         except TimeoutError:
             raise S3Error(400, "RequestTimeout", f"No more of the body came for {timeout:g} s.") from None
         except (OSError, HttpProcessingError, web.RequestPayloadError):
