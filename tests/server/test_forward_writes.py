@@ -173,12 +173,21 @@ def test_a_slow_completion_keeps_its_client_waiting_and_ends_before_its_last_byt
         ("POST", "/b/k?uploads=", set()),
         ("PUT", "/b/k?partNumber=1&uploadId=u", set()),
         ("PUT", "/b/k?partNumber=1&uploadId=", {"k"}),
-        ("DELETE", "/b", {"b"}),
+        ("PUT", "/b", set()),
+        ("PUT", "/b?versioning=", {"b"}),
     ],
 )
 def test_a_write_is_witnessed_under_every_name_it_may_change(gateway, method, target, expected):
     gateway.request(method, target)
     assert {name for kind, name in gateway.notes if kind in ("ended", "changed", "in doubt")} == expected
+
+
+def test_a_bucket_is_forgotten_only_when_its_deletion_is_not_refused(minio, bucket):
+    minio.put(bucket, "key", b"x")
+    with Gateway(minio.url) as gateway:
+        assert (gateway.request("DELETE", f"/{bucket}").code, gateway.notes) == ("BucketNotEmpty", [])
+        minio.delete(bucket, "key")
+        assert (gateway.request("DELETE", f"/{bucket}").status, gateway.notes) == (204, [("changed", bucket)])
 
 
 def test_a_batch_delete_over_the_limit_never_reaches_the_origin(gateway, origin):

@@ -109,6 +109,13 @@ def stays_within_key(request: S3Request) -> bool:
     return bool(request.key) and selectors(request) <= _OBJECT_ANY and not fans_out(request)
 
 
+def may_change_any_key(request: S3Request) -> bool:
+    """For a write: whether it may change how keys that it does not name are read."""
+    # Clients such as rclone "create" a bucket before each upload, to be sure that it exists.
+    creates_bucket = request.method == "PUT" and not request.key and not selectors(request)
+    return not (creates_bucket or stays_within_key(request))
+
+
 def fans_out(request: S3Request) -> bool:
     """MinIO's extensions that unpack an archive into many keys, or delete all under a prefix."""
     return any(

@@ -93,7 +93,7 @@ class ForwardedWrite:
             await self._shared.upstream.locate(request.bucket)
         if operations.is_read(request) or operations.is_staging(request):
             return ()
-        self._bucket_wide = not operations.stays_within_key(request)
+        self._bucket_wide = operations.may_change_any_key(request)
         if (
             not request.key
             and self._shared.upstream.is_aws
@@ -226,6 +226,8 @@ class ForwardedWrite:
         reply = Reply(self._http, exchange.status, exchange.fields, self._shared.settings.client_timeout)
         self._reply = reply
         failed = exchange.status >= 500
+        if 400 <= exchange.status < 500 and not self._request.key:
+            self._bucket_wide = False
         while not exchange.finished:
             failed = failed or (exchange.status < 300 and bool(error_code(data)))
             await reply.send(data)
