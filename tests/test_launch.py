@@ -77,3 +77,7 @@ with outrider.sidecar(upstream={origin.url!r}, log_level="debug") as s:
         wait_until(lambda: "started\n" in parent.log)
         parent.kill()
         assert wait_until(lambda: '"stopped"' in parent.log)
+
+
+def test_every_public_name_can_be_imported():
+    assert [getattr(outrider, name).__name__ for name in outrider.__all__] == outrider.__all__

@@ -1,7 +1,9 @@
 # promtool's unit tests. rules.yaml is the `spec` of alerts.yaml. In each, "bad" fires and "good" does not.
 rule_files: [rules.yaml]
+evaluation_interval: 1m
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'up{job="outrider", instance="bad"}', values: 0x60 }
       - { series: 'up{job="outrider", instance="good"}', values: 1x57 0 0 0 }
       - { series: 'outrider_origin_requests_total{instance="bad", kind="demand"}', values: 0+100x60 }

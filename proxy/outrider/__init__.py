@@ -5,14 +5,34 @@ Nothing is imported until it is asked for, so the parser process loads only `out
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from outrider.admin_client import AdminError
+    from outrider.config import ConfigError
+    from outrider.hint_client import HintedScan, ScanProgress, Split, hint
     from outrider.launch import RunningSidecar, sidecar
 
-__all__ = ["RunningSidecar", "sidecar"]
+__all__ = [
+    "AdminError",
+    "ConfigError",
+    "HintedScan",
+    "RunningSidecar",
+    "ScanProgress",
+    "Split",
+    "hint",
+    "sidecar",
+]
+
+_HOMES = {
+    "admin_client": ("AdminError",),
+    "config": ("ConfigError",),
+    "hint_client": ("HintedScan", "ScanProgress", "Split", "hint"),
+    "launch": ("RunningSidecar", "sidecar"),
+}
 
 
 def __getattr__(name: str) -> object:
-    if name in __all__:
-        import importlib
+    for module, names in _HOMES.items():
+        if name in names:
+            import importlib
 
-        return getattr(importlib.import_module("outrider.launch"), name)
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

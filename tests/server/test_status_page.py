@@ -17,7 +17,7 @@ async def test_the_page_shows_a_real_scan_with_its_names_as_text(serve, origin, 
         await asyncio.to_thread(scan_until_prefetched, sidecar, origin, FOLDER, COLUMN, bearer)
         hits, misses = (int(sidecar.metric("requests_total", served=how)) for how in ("hit", "miss"))
         await page.until(f"document.body.innerText.includes('{hits} of {hits + misses} reads')")
-        await page.until("document.querySelector('td.c')")
+        await page.until("document.querySelectorAll('td.c').length")
 
         assert FOLDER in await page.evaluate("document.querySelector('h3').textContent")
         assert await page.evaluate("document.querySelector('.scan code').textContent") == COLUMN

@@ -93,7 +93,8 @@ def _print_scan(console: Console, scan: dict[str, Any]) -> None:
     console.print(_printable(f"{scan['client'] or 'unknown client'}, {scan['kind']}"), end=": ")
     console.print(_amounts(scan, "fetched", "consumed", "wasted", "held", "window"))
     if scan["columns"]:
-        console.print(f"Learned columns: {_printable(', '.join(scan['columns']))}")
+        how = "Given" if scan["kind"] in ("hint", "warm") else "Learned"
+        console.print(f"{how} columns: {_printable(', '.join(scan['columns']))}")
     chart = scan.get("map") or {}
     rows = chart.get("rows", [])[-max(console.width - _LABEL_WIDTH - 1, 1) :]
     if not rows:

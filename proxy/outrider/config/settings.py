@@ -120,7 +120,9 @@ class Settings:
         "RAM for cached and in-flight bytes. Default: up to half the cgroup limit, else 1GiB.",
     )
     disk_dir: Path | None = _setting(None, values.path, "The disk tier's directory. Default: no disk tier.")
-    disk: int = _setting(10 * GiB, values.size_from(8 * MiB), "The most that the disk tier's directory holds.")
+    disk: int = _setting(
+        10 * GiB, values.size_from(8 * MiB), "The most that the disk tier's directory holds."
+    )
     metadata_ttl: float = _setting(
         5.0, values.duration, "How long a version is trusted. 0 revalidates every request."
     )
@@ -134,7 +136,7 @@ class Settings:
         128 * MiB, values.size_from(64 * KiB), "Bytes fetched and not yet read, per scan."
     )
     prefetch_row_groups_ahead: int = _setting(128, values.count, "Row groups fetched ahead, per scan.")
-    prefetch_requests: int = _setting(64, values.count, "Prefetch requests in flight, per process.")
+    prefetch_requests: int = _setting(128, values.count, "Prefetch requests in flight, per process.")
     filter_aware: bool = _setting(True, values.switch, "Leave out row groups like those a scan has skipped.")
     scan_idle_timeout: float = _setting(30.0, values.timeout, "How long a scan lives without a read.")
     max_footer: int = _setting(32 * MiB, values.size_from(KiB), "The largest Parquet footer to parse.")

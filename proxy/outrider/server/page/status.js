@@ -3,6 +3,7 @@
 
 const REFRESH_MS = 1000;
 const FATES = { p: "prefetched", c: "consumed", w: "wasted", m: "missed" };
+const GIVEN = ["hint", "warm"]; // Kinds of scan that are told their columns.
 // A map with more columns than this shows only those that the scan has touched.
 const MAX_PLAIN_COLUMNS = 32;
 
@@ -90,7 +91,7 @@ function scan(live) {
     element("h3", {}, live.table),
     quiet([live.client || "unknown client", live.kind, ...amounts].join(" · ")));
   if (live.columns.length) {
-    node.append(element("p", {}, "Learned columns", ...live.columns.map((column) => element("code", {}, column))));
+    node.append(element("p", {}, GIVEN.includes(live.kind) ? "Given columns" : "Learned columns", ...live.columns.map((column) => element("code", {}, column))));
   }
   if (live.map?.rows.length) node.append(map(live.map, live.columns));
   return node;
