@@ -1,4 +1,4 @@
-"""The Compose playground's table: `sample.py write ENDPOINT` makes it, `sample.py query ENDPOINT` scans it."""
+"""The playground's table: `sample.py write ENDPOINT` makes it, and `sample.py query ENDPOINT` scans it."""
 
 import sys
 import time
@@ -29,7 +29,9 @@ def query(store: fs.S3FileSystem) -> None:
         started = time.monotonic()
         table = pq.read_table(TABLE, columns=["sensor_2", "sensor_7"], filesystem=store)
         mean = pc.mean(pc.multiply(table["sensor_2"], table["sensor_7"])).as_py()
-        print(f"{scan} scan: {table.num_rows} rows, mean product {mean:.4f}, {time.monotonic() - started:.2f} s")
+        print(
+            f"{scan} scan: {table.num_rows} rows, mean product {mean:.4f}, {time.monotonic() - started:.2f} s"
+        )
 
 
 if __name__ == "__main__":
