@@ -17,6 +17,7 @@ from outrider.origin.fetch import Fetcher
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.prefetch.prefetcher import Prefetcher
+from outrider.server import hints
 from outrider.server.access import Access
 from outrider.server.admin import AdminServer
 from outrider.server.forward import Forwarder
@@ -82,6 +83,7 @@ class Sidecar:
         await forwarder.start()
         stack.push_async_callback(forwarder.close)
         admin = AdminServer(settings, self.metrics, cache, prefetcher, lambda: self.ready)
+        admin.add_routes(hints.routes(self.prefetcher.hints, enabled=settings.prefetch))
         self.admin_address = await admin.start()
         stack.push_async_callback(admin.close)
         front = Front(settings, self.policy, self._access, cache, forwarder, prefetcher, self.metrics)
@@ -103,6 +105,7 @@ class Sidecar:
             now = time.monotonic()
             self._fetcher.sweep(now)
             self.cache.catalog.sweep(now)
+            self.cache.ram.sweep()
             self.prefetcher.sweep(now)
             await self.cache.ram.map_ahead()
 

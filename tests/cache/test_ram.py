@@ -73,6 +73,15 @@ def test_unread_extents_outlast_read_ones_but_have_a_limit():
     assert not reader.held(0)
 
 
+def test_what_a_response_never_came_for_gives_its_room_back():
+    reader = Reader()
+    while reader.fetch(len(reader.versions), urgent=False):
+        pass
+    for _ in range(5):
+        reader.ram.sweep()
+    assert reader.fetch("next", urgent=False)
+
+
 def test_pinned_memory_is_not_reused_even_when_dropped():
     reader = Reader()
     pinned = reader.fetch("pinned")

@@ -168,6 +168,13 @@ def test_files_in_random_order_stay_within_the_bound():
     assert run.within_selective_bound and run.misses < run.reads / 2
 
 
+def test_objects_in_random_order_soon_get_no_prefetch():
+    run = Simulation({f"t/{number:04}.jpg": 300 * KiB for number in range(5000)})
+    for key in random.Random(1).sample(run.keys, 100):
+        run.read(key, 0, 300 * KiB, whole=True)
+    assert run.waste <= 5 * MiB
+
+
 def test_a_worker_with_no_listing_gains_in_its_splits_and_soon_keeps_to_them():
     run = Simulation(table(40, groups=12), listed=False)
     for number, key in enumerate(run.keys):

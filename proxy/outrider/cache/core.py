@@ -113,6 +113,7 @@ class Cache:
             covered += min(end, extent.end) - max(start, extent.start)
             if extent.listener is not None:
                 extent.listener.wanted(extent)
+                extent.awaited = 1
             if not extent.ready:
                 self._joined.value += 1
                 extent.source = "disk" if version.stored_at(extent.start) else "origin"

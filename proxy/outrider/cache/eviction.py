@@ -55,6 +55,9 @@ class Eviction:
             victim = next((extent for extent in reversed(self._queues[AHEAD]) if not extent.pins), None)
         return victim
 
+    def unread(self) -> list[Extent]:
+        return list(self._queues[AHEAD])
+
     def by_heat(self) -> list[Extent]:
         """The extents that clients have read, the most read first."""
         read = [extent for queue in (MAIN, SMALL) for extent in reversed(self._queues[queue]) if extent.reads]

@@ -37,6 +37,7 @@ class Listener(Protocol):
 
 class Extent:
     __slots__ = (
+        "awaited",
         "end",
         "error",
         "first_read",
@@ -72,6 +73,7 @@ class Extent:
         self.reads = 0
         self.first_read = -1  # where the first read began, to tell a re-read from a read of another part
         self.unsent = end - start
+        self.awaited = 0  # sweeps for which a response has had it in its window, counting from 1
         self.unwanted = False  # fetched ahead for a reader that has gone another way
         self.saving = False  # queued for the lower tier
         self.source: Tier = "origin"  # what its first reader waits for

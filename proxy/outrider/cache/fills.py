@@ -74,7 +74,10 @@ class Fill:
     def conclude(self, response: Response) -> None:
         """Raise unless the origin's last word was the bytes."""
         if response.status >= 300:
-            self._lose()
+            if response.status in (404, 412):
+                self._lose()
+            else:
+                self._catalog.distrust(self.name)
             raise VersionLostError(f"the origin answered {response.status}")
         if self._pending:
             raise S3Error(502, "InternalError", "The origin sent a short body.")

@@ -71,8 +71,10 @@ class Lookup:
                 self._fill.conclude(response)
             elif response.status >= 300:
                 version = self._entry.version
-                if version is not None and version.carried == self._question.carried:
+                if response.status == 404:
                     self._catalog.drop(self.name, response.sent)
+                elif version is not None and version.carried == self._question.carried:
+                    self._catalog.distrust(self.name)
                 self._answer(response)
         except Exception as error:
             failure = error

@@ -20,6 +20,7 @@ _AHEAD_SHARE = 1 / 3
 # An extent's record and its version's take up to 2 KiB outside the arena, so their number is capped.
 _BYTES_PER_EXTENT = 64 << 10
 _MIN_EXTENTS = 4096
+_MAX_AWAITED = 4
 # A page's first touch costs more than the rest of a fill, so this much is kept mapped past what was used.
 _MAPPED_AHEAD = 256 << 20
 
@@ -103,6 +104,14 @@ class RamTier:
         """Whoever this was fetched for is not expected to read it."""
         extent.unwanted = True
         self.eviction.give_up(extent)
+
+    def sweep(self) -> None:
+        """Give up what was fetched for a response that has not come for it. Listeners give up their own."""
+        for extent in self.eviction.unread():
+            if extent.awaited or extent.listener is None:
+                extent.awaited += 1
+                if extent.awaited > _MAX_AWAITED:
+                    self.give_up(extent)
 
     def drop(self, extent: Extent) -> None:
         self.eviction.remove(extent)

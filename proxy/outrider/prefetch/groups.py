@@ -23,7 +23,8 @@ _MOSTLY_WANTED = 0.85
 # Statistics are read for this many of the columns read, and of this many recent visits.
 _FILTER_COLUMNS, _FILTER_VISITS = 16, 8
 _MAX_EXCLUDED = 256
-_MAX_GROUPS = 2048
+# Row groups remembered, or four windows of them if that is more. One that is forgotten is simply new.
+_MIN_REMEMBERED = 1024
 
 
 class Group(Place):
@@ -44,6 +45,7 @@ class Groups:
         self.visited: deque[Group] = deque(maxlen=HISTORY + MAX_LAG)
         self.footers_needed: dict[File, None] = {}
         self.statistics_needed: dict[File, tuple[int, ...]] = {}
+        self._made: deque[Group] = deque()
         self._table = table
         self._window = window
         self._tails = tails
@@ -215,9 +217,11 @@ class Groups:
     def _group(self, file: File, number: int) -> Group:
         group: Group | None = file.groups.get(number)
         if group is None:
-            if len(file.groups) >= _MAX_GROUPS:
-                del file.groups[next(iter(file.groups))]
+            if len(self._made) >= max(_MIN_REMEMBERED, 4 * self._limit):
+                oldest = self._made.popleft()
+                oldest.file.groups.pop(oldest.number, None)
             group = file.groups[number] = Group(file, number)
+            self._made.append(group)
         return group
 
     def _successor(self, group: Group) -> Group | Halt:

@@ -13,7 +13,8 @@ _MAX_VALUES = 4096
 # A reader that takes every nth file is believed after this many.
 _STRIDE_FILES = 5
 _MAX_OPENED = 4096
-_ORDER_MEMORY = 8
+# At this score, files are being opened in some other order than the list's, and the next cannot be told.
+_SHUFFLED, _ORDER_MEMORY = -4, 8
 
 
 class FileOrder:
@@ -34,6 +35,9 @@ class FileOrder:
         return self._order >= 0 and not self.partitioned
 
     def after(self, index: int) -> int | None:
+        return self._after(index) if self._order > _SHUFFLED else None
+
+    def _after(self, index: int) -> int | None:
         files, stride = self._files, self._stride
         for candidate in range(index + stride, min(len(files.keys), index + stride * _MAX_PASSED), stride):
             if not self.partitioned or self._expects(files.partition(candidate)):
@@ -51,7 +55,10 @@ class FileOrder:
             stride = gcd(*(later - earlier for earlier, later in pairwise(self._recent))) or 1
         changed, self._stride = stride != self._stride, stride
         near = index - stride in self._indexes or index + stride in self._indexes
-        self._order = min(max(self._order + (1 if near else -1), -_ORDER_MEMORY), _ORDER_MEMORY)
+        if not near and self.partitioned:
+            near = any(self._after(earlier) == index for earlier in list(self._recent)[-3:-1])
+        changed |= near and self._order == _SHUFFLED
+        self._order = min(max(self._order + (1 if near else -1), _SHUFFLED), _ORDER_MEMORY)
         partition = self._files.partition(index) if self._filter_aware else ()
         if not partition:
             return changed

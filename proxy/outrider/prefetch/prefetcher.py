@@ -23,6 +23,7 @@ from outrider.policy import Policy
 from outrider.prefetch import report
 from outrider.prefetch.files import Directory, FileList, table_root
 from outrider.prefetch.footers import Footers
+from outrider.prefetch.hints import Hints
 from outrider.prefetch.ledger import Ledger
 from outrider.prefetch.metadata import MetadataSource
 from outrider.prefetch.pool import Pool
@@ -62,6 +63,9 @@ class Prefetcher:
         self._directory = Directory()
         self.source = MetadataSource(cache, fetcher, policy, self.pool, self.ledger, self._directory)
         self.tables = Tables(self.source, parser, metrics)
+        self.hints = Hints(
+            settings, policy, cache, self.ledger, self.pool, self.footers, self.source, self.tables
+        )
         self._worker = Worker(cache, self.pool, self.footers, self._wake)
         self._limits = Limits(
             settings.prefetch_bytes_ahead, settings.prefetch_row_groups_ahead, settings.filter_aware
@@ -74,9 +78,12 @@ class Prefetcher:
         self._awake: dict[Scan, None] = {}
         self._turn: asyncio.Handle | None = None
         self._ids = count(1)
-        metrics.gauge("outrider_prefetch_scans", "Scans being followed.", lambda: len(self._scans))
+        metrics.gauge(
+            "outrider_prefetch_scans", "Scans being followed.", lambda: len(self._scans) + len(self.hints)
+        )
 
     async def close(self) -> None:
+        await self.hints.close()
         await self.tables.close()
         for key in list(self._scans):
             self._end(key)
@@ -89,7 +96,9 @@ class Prefetcher:
 
     def arrived(self, read: Read, now: float) -> None:
         """With the size from a listing, the next files need not wait for this one's first round trip."""
-        place = None if self.tables.read(read) else self._place(read.name)
+        if self.tables.read(read) or self.hints.reading(read.name, 0, 0, now):
+            return
+        place = self._place(read.name)
         if place is not None:
             size = place[0].sizes[place[1]]
             span = (0, 0) if read.head else read.range.resolve(size) if read.range else (0, size)
@@ -97,7 +106,7 @@ class Prefetcher:
                 self._observe(read, place, size, None, *span, now)
 
     def reading(self, read: Read, version: Version, start: int, end: int, now: float) -> None:
-        if self.tables.read(read):
+        if self.tables.read(read) or self.hints.reading(read.name, start, end, now):
             return
         place = self._place(read.name)
         if place is not None or (start < end and not (start == 0 and end == version.size)):
@@ -105,6 +114,7 @@ class Prefetcher:
 
     def sweep(self, now: float) -> None:
         self.source.sweep()
+        self.hints.sweep(now)
         for key, scan in list(self._scans.items()):
             if now - scan.read_at > self._idle_timeout:
                 self._end(key)
@@ -112,7 +122,7 @@ class Prefetcher:
                 scan.sweep()
 
     def describe(self) -> list[dict[str, Any]]:
-        return [
+        return self.hints.describe() + [
             {"id": scan.id, "table": f"s3://{bucket}/{root}", "client": client, **report.describe(scan)}
             for (client, bucket, root, _), scan in reversed(self._scans.items())
         ]

@@ -141,12 +141,11 @@ class Scan:
             return orders
         groups = self.groups
         groups.plan(orders, slots)
-        while groups.footers_needed and len(orders) < slots:
-            file = next(iter(groups.footers_needed))
+        for file in list(groups.footers_needed)[: slots - len(orders)]:
             if not file.loading and (file.footer is None or file.footer.evicted):
                 order = self._parse(file) if file.opened or not self.tails.length else self.tails.order(file)
                 if order is None:
-                    break
+                    continue
                 orders.append(order)
             del groups.footers_needed[file]
         while groups.statistics_needed and len(orders) < slots:
@@ -197,6 +196,8 @@ class Scan:
             self.tails.whole_below = max(self.tails.whole_below, min(2 * file.size, _WHOLE_TAIL))
         self.tails.measured(file, file.size - start)
         self.tails.opened(file, now)
+        if file.footer is not None and not file.footer.etag:
+            file.footer = None  # it could not be had before; now the engine is fetching it
         if file.footer is None or file.footer.evicted:
             self._need_footer(file)
 
