@@ -1,4 +1,4 @@
-"""A Dask cluster on loopback scans a table directly, then with a sidecar beside each worker, cold and warm.
+"""A Dask cluster on loopback sums three columns: directly, then with a sidecar beside each worker, cold and warm.
 
     python -m loadtests.fleet [--workers 2] [--rounds 3] [--only tpch]
 
@@ -8,7 +8,6 @@ Every arm of every round gets a new cluster. Answers are checked against the sam
 
 import argparse
 import contextlib
-import datetime
 import logging
 import math
 import os
@@ -17,39 +16,24 @@ from collections import defaultdict
 from statistics import median
 
 from loadtests.datasets import SMALL, TPCH, WIDE
-from loadtests.engines import KEY, Q6_COLUMNS, REGION, SECRET
+from loadtests.engines import KEY, REGION, SECRET
 from loadtests.processes import Sidecar, wait_quiet
 from loadtests.workload import BUCKET, DATA
 from outrider.demo.store import Store
 
-
-def q6(url):
-    import dask.dataframe as dd
-
-    rows = dd.read_parquet(url, columns=Q6_COLUMNS)
-    return rows.map_partitions(_revenue, meta=(None, float)).sum().compute()
-
-
-def _revenue(rows):
-    import pandas as pd
-
-    rows = rows[rows.l_shipdate.between(datetime.date(1994, 1, 1), datetime.date(1994, 12, 31))]
-    quantity, price, discount = (rows[name].astype(float) for name in Q6_COLUMNS[:3])
-    return pd.Series([(price * discount)[discount.between(0.05, 0.07) & (quantity < 24)].sum()])
-
-
-def three_columns(url):
-    import dask.dataframe as dd
-
-    return dd.read_parquet(url, columns=["c7", "c60", "c113"]).sum().sum().compute()
-
-
+LINEITEM = ("/lineitem", ["l_partkey", "l_suppkey", "l_linenumber"])
 WORKLOADS = {
-    "tpch": (TPCH, "/lineitem", q6),
-    "small": (SMALL, "/lineitem", q6),
-    "wide": (WIDE, "", three_columns),
+    "tpch": (TPCH, *LINEITEM),
+    "small": (SMALL, *LINEITEM),
+    "wide": (WIDE, "", ["c7", "c60", "c113"]),
 }
 ARMS = ("direct", "cold", "warm")
+
+
+def query(url, columns):
+    import dask.dataframe as dd
+
+    return dd.read_parquet(url, columns=columns).sum().sum().compute()
 
 
 def _import_engine():
@@ -80,13 +64,13 @@ def cluster(driver_endpoint, worker_endpoints):
         yield client
 
 
-def measure(store, arm, sidecars, query, url, expected):
+def measure(store, arm, sidecars, url, columns, expected):
     endpoints = [store.url if arm == "direct" else sidecar.url for sidecar in sidecars]
     with cluster(endpoints[0], endpoints[1:]):
         wait_quiet([os.getpid()])
         store.reset()
         began = time.perf_counter()
-        answer = query(url)
+        answer = query(url, columns)
         seconds = time.perf_counter() - began
     if not math.isclose(answer, expected, rel_tol=1e-9):
         raise SystemExit(f"{url}, {arm}: the answer is {answer}, not {expected}")
@@ -140,8 +124,9 @@ def main():
     print("| --- " * 8 + "|")
     with Store(DATA) as store:
         for name in arguments.only:
-            dataset, folder, query = WORKLOADS[name]
-            work = (query, f"s3://{BUCKET}/{dataset.name}{folder}", query(f"{dataset.folder}{folder}"))
+            dataset, folder, columns = WORKLOADS[name]
+            expected = query(f"{dataset.folder}{folder}", columns)
+            work = (f"s3://{BUCKET}/{dataset.name}{folder}", columns, expected)
             runs = defaultdict(list)
             for number in range(arguments.rounds):
                 for arm, run in one_round(store, arguments.workers, number % 2 == 0, *work).items():

@@ -18,7 +18,15 @@ def doctor(location, upstream, *flags, **variables):
 
 def test_a_sound_set_up_passes_every_check_and_leaves_nothing(minio, bucket, tmp_path):
     minio.put(bucket, "a b+é/data", b"bytes")
-    findings = doctor(f"s3://{bucket}/a b+é/", minio.url, "--disk-dir", tmp_path / "new", "--disk", "8MiB")
+    findings = doctor(
+        f"s3://{bucket}/a b+é/",
+        minio.url,
+        "--disk-dir",
+        tmp_path / "new",
+        "--disk",
+        "8MiB",
+        PYTHONIOENCODING="ascii",
+    )
     assert findings.pop("latency")
     assert list(findings) == ["memory", "disk", "credentials", "list", "region", "read"]
     assert all(finding.startswith("ok") for finding in findings.values())

@@ -1,5 +1,6 @@
 """The command line. Each command is the function of its name in the file of its name, imported at need."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -30,6 +31,8 @@ def _version() -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with the integer that the command returns; 1 after a ConfigError; 2 after wrong usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Keys need not fit the terminal's encoding.
     app = App(
         name="outrider",
         help="An S3 sidecar that makes the first scan of a table several times faster.",
