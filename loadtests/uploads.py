@@ -3,6 +3,7 @@
     python -m loadtests.uploads [--size MIB] [--rounds N] [CASE ...]
 
 Direct and forwarded runs alternate, and each figure is a median. The exit status is 1 if a target is missed.
+MinIO stores under TMPDIR: with /dev/shm, a slow disk cannot hide the sidecar's cost.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import hashlib
 import http.client
 import random
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -105,6 +107,12 @@ def resident(pid: int, field: str) -> int:
     return int(re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) << 10
 
 
+def empty_trash(minio: Minio) -> None:
+    """MinIO keeps deleted objects for minutes, which would fill the disk and slow the later rounds."""
+    for entry in (minio.process.log_path.parent / "data/.minio.sys/tmp/.trash").iterdir():
+        shutil.rmtree(entry, ignore_errors=True)
+
+
 def measure_upload(upload: Callable, minio: Minio, sidecar: RunningSidecar, blocks: int, rounds: int):
     bucket, pid = minio.make_bucket(), sidecar.process.pid
     Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
@@ -119,6 +127,7 @@ def measure_upload(upload: Callable, minio: Minio, sidecar: RunningSidecar, bloc
             if stored != blocks * MIB:
                 raise SystemExit(f"{stored} bytes were stored of {blocks * MIB}")
             minio.delete(bucket, "object").ok()
+            empty_trash(minio)
     direct, forwarded = (blocks / median(seconds[client]) for client in (minio, sidecar))
     rise, spent = resident(pid, "VmHWM") - before, (cpu_seconds(pid) - cpu) / (rounds * blocks / 1024)
     met = forwarded / direct >= LEAST_SPEED and rise < MOST_RISE
