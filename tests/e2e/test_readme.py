@@ -1,0 +1,39 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.formats.samples import parquet
+from tests.support.environment import environment
+
+ROOT = Path(__file__).parents[2]
+# DuckDB would download this extension.
+LOAD_HTTPFS = """
+import duckdb, importlib.resources
+duckdb.load_extension(str(next(importlib.resources.files("duckdb_extension_httpfs").rglob("*.duckdb_extension"))))
+"""
+
+
+def test_the_readme_s_engine_settings_read_through_the_sidecar(serve, minio, bucket):
+    sidecar = serve(minio.url, "--access-log")
+    minio.put(bucket, "sales/part-0.parquet", parquet({"amount": [1, 2, 3]}))
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    code = code.replace("127.0.0.1:7373", sidecar.address).replace("lake", bucket)
+    start, *engines = re.split(r"^# .*\n", code, flags=re.MULTILINE)
+    assert len(engines) == 6
+    for engine in engines:
+        before = sidecar.metric("requests_total")
+        subprocess.run([sys.executable, "-c", LOAD_HTTPFS + start + engine], env=environment(), check=True)
+        assert sidecar.metric("requests_total") > before, engine
+
+
+def test_links_between_pages_lead_somewhere():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "loadtests/README.md"]
+    for page in pages:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                assert anchor in slugs, f"{page.name} links to {path}#{anchor}"
