@@ -13,6 +13,7 @@ from outrider.prefetch.files import FileList
 from outrider.prefetch.tables.loader import SMALL_AT_ONCE, SMALL_BYTES, Loader
 from outrider.prefetch.tables.segments import LogFile, Segment, log_file, segment
 from outrider.prefetch.tables.walk import BATCH, Walk
+from outrider.s3.errors import S3Error
 from outrider.s3.listings import Page
 from outrider.s3.names import Headers, Name
 
@@ -126,7 +127,11 @@ class DeltaWalk(Walk):
         except TimeoutError:
             if pointer is None:
                 return
-        await self._list(pointer)
+        try:
+            await self._list(pointer)
+        except S3Error:
+            self.loader.skip("unreadable")
+            return
         self._newest_read = self._replayed = None
         self._follow_soon()
 

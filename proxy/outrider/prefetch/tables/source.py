@@ -20,7 +20,7 @@ class Source(Protocol):
         """Brings an object into the cache, or revalidates it there."""
 
     def list(self, bucket: str, prefix: str, carried: Headers, after: str = "") -> AsyncIterator[Page]:
-        """The pages of the keys under `prefix` that sort after `after`."""
+        """The pages of the keys under `prefix` that sort after `after`. Raises S3Error."""
 
     def offer(self, files: FileList) -> None:
         """Takes a table's live data files in reading order, in place of any earlier list."""
