@@ -1,4 +1,4 @@
-"""A Dask cluster on loopback sums three columns: directly, then with a sidecar beside each worker, cold and warm.
+"""A Dask cluster on loopback sums three columns: directly, then with a sidecar per worker, cold and warm.
 
     python -m loadtests.fleet [--workers 2] [--rounds 3] [--only tpch]
 
