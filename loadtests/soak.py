@@ -25,6 +25,7 @@ from loadtests.synthetic import KIB, MIB, Client, Origin, WrongBytes, memory
 KEYS = [f"{size}/{n}" for n in range(40) for size in (900, 70 * KIB + 1, MIB, 3 * MIB + 17, 11 * MIB)]
 OVERHEAD = 150 * MIB
 SAMPLES = 10
+IN_FLIGHT = 'memory_bytes{state="filling"}', "disk_queued_bytes", "prefetch_held_bytes"
 # Long enough for idle origin connections to be closed and for scans to end.
 SETTLE_SECONDS = 45
 # What may stay open at rest: segments that are kept for reading, and the one being written.
@@ -112,6 +113,7 @@ class Soak:
             "memory, MiB": memory(self.sidecar.pid) // MIB,
             "descriptors": len(os.listdir(f"/proc/{self.sidecar.pid}/fd")),
             "tasks": int(metrics["tasks"]),
+            "in flight, KiB": int(sum(metrics.get(name, 0) for name in IN_FLIGHT)) // KIB,
             "disk, MiB": int(metrics.get("disk_bytes", 0)) // MIB,
             "disk faults": int(sum(value for name, value in metrics.items() if "disk_errors" in name)),
         }
@@ -137,7 +139,7 @@ async def run(options: argparse.Namespace, folder: Path) -> list[str]:
             while _leaks(samples["start"], rest := await soak.sample()) and time.monotonic() < deadline:
                 await asyncio.sleep(1)
             samples["at rest"] = rest
-            peak, metrics, log = memory(sidecar.pid, "VmHWM"), sidecar.metrics(), sidecar.log()
+            peak, log = memory(sidecar.pid, "VmHWM"), sidecar.log()
 
     counts = soak.counts
     print(table(["", *rest], ([when, *map("{:,}".format, row.values())] for when, row in samples.items())))
@@ -150,17 +152,15 @@ async def run(options: argparse.Namespace, folder: Path) -> list[str]:
         "too many reads failed": counts["failed"] * 1000 > counts["reads"],
         "memory passed its budget": peak > options.ram * MIB + OVERHEAD,
         "the directory passed its cap": soak.peak_disk > options.disk * MIB,
-        "descriptors or tasks leaked": _leaks(samples["start"], rest),
-        "RAM is still claimed": any(
-            metrics.get(name) for name in ('memory_bytes{state="filling"}', "disk_queued_bytes")
-        ),
+        "descriptors, tasks or bytes in flight leaked": _leaks(samples["start"], rest),
         f"the sidecar logged an exception:\n{log}": "Traceback" in log,
     }
     return [problem for problem, happened in checks.items() if happened]
 
 
 def _leaks(start: dict[str, float], rest: dict[str, float]) -> bool:
-    return rest["tasks"] > start["tasks"] or rest["descriptors"] > start["descriptors"] + SPARE_DESCRIPTORS
+    spare = {"tasks": 0, "in flight, KiB": 0, "descriptors": SPARE_DESCRIPTORS}
+    return any(rest[name] > start[name] + spare[name] for name in spare)
 
 
 def main() -> int:
