@@ -146,11 +146,11 @@ def _range(value: object, field: str) -> Range:
     if not isinstance(value, list) or len(value) != 2:
         raise _wrong(field, "[start, end] in bytes, with the end excluded", value)
     for index, offset in enumerate(value):
-        if type(offset) is not int or not 0 <= offset <= MAX_OFFSET:
+        if type(offset) not in (int, float) or not 0 <= offset <= MAX_OFFSET or offset % 1:
             raise _wrong(f"{field}[{index}]", "a whole number of bytes, from 0 to 2^63 - 1", offset)
     if value[0] >= value[1]:
         raise HintError(field, f"{value} is empty; give [start, end], not a start and a length")
-    return value[0], value[1]
+    return int(value[0]), int(value[1])
 
 
 def _name(value: object, field: str, example: str) -> Name:

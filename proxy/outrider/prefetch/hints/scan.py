@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from outrider.cache.extents import Version
 from outrider.formats.layout import TRAILER_BYTES
 from outrider.prefetch.columns import bits
 from outrider.prefetch.hints.course import MAX_CURSORS, Course, Stage, Step
@@ -51,7 +52,9 @@ class HintedScan(Job):
         self._places: dict[Name, int] = {}
         self._early: dict[int, list[Range]] = {}
         self._tails: dict[int, tuple[Ticket, int]] = {}  # files that the engine has yet to open
-        self._tail = TAIL
+        self._tail = TAIL  # the longest that the engine has read
+        self._footer = 0  # the length of the latest
+        self._footers: dict[int, int] = {}  # of files that were put off because theirs was longer
         self._last_opened = -1  # by the engine
         self._listing = True
         self._workers = self._weight = 0
@@ -207,11 +210,17 @@ class HintedScan(Job):
             survey.tally.planned(plan)
             self._replay(file)
             return True
-        count = min(self._tail if tail else self._part, target.size or self._budget, self._budget)
-        if count > self._room or not self._has_slot or not (needed or self._may_open(count)):
+        count = max(self._tail, self._footers.get(file, self._footer)) if tail else self._part
+        missing = count = min(count, target.size or count, max(1, self._budget // 2))
+        if tail and (version := self._parts.cache.catalog.last_known(target.name)):
+            missing = _missing(version, max(0, version.size - count), version.size)
+        if missing > max(0, self._room) or not self._has_slot or not (needed or self._may_open(missing)):
             return False
+        if not needed and self._footers.get(file, 0) > count:
+            return False
+        self._footers.pop(file, None)
         ticket = self._course.opening(file)
-        ticket.charge(count)
+        ticket.charge(missing)
         if file not in self._early:
             self._tails[file] = ticket, self._tail if tail else 0
         self._spawn(partial(self._opening, file, ticket, count, needed))
@@ -237,12 +246,11 @@ class HintedScan(Job):
             length = 0 if survey.is_sequential(target) else await survey.footer_bytes(version)
             if self.outcome is not None:
                 return
-            if length > count:
-                self._tail = max(self._tail, length)
-                if not needed and version.gaps(version.size - length, version.size):
-                    course.stages[file] = Stage.NEW  # to be charged for the whole footer
-                    self._tails.pop(file, None)
-                    return
+            self._footer = min(length * 9 // 8, _MAX_TAIL)
+            if length > count and not needed and version.gaps(version.size - length, version.size):
+                course.stages[file], self._footers[file] = Stage.NEW, length  # to be charged for all of it
+                self._tails.pop(file, None)
+                return
             plan = await survey.plan(target, version, ticket)
         except UnusableError as error:
             course.stages[file] = Stage.SKIPPED
@@ -289,7 +297,7 @@ class HintedScan(Job):
         """Start on whatever the cache lacks of a range. False if there is no credit for that yet."""
         name, carried, pool = self._targets[file].name, self.survey.hint.carried, self._parts.pool
         version = self._parts.cache.catalog.last_known(name)
-        count = sum(high - low for low, high in version.gaps(start, end)) if version else end - start
+        count = _missing(version, start, end) if version else end - start
         if count > max(0, self._room):
             return False
 
@@ -317,6 +325,10 @@ class HintedScan(Job):
 
         self._workers += 1
         self._parts.pool.spawn(run)
+
+
+def _missing(version: Version, start: int, end: int) -> int:
+    return sum(high - low for low, high in version.gaps(start, end))
 
 
 def _fate(step: Step) -> str:

@@ -57,7 +57,9 @@ class WarmUp(Job):
     async def _warm(self, target: Target, plan: Plan) -> None:
         ranges = [each for step in range(len(plan)) for each in plan.ranges(step)]
         if plan.parquet:
-            ranges.append((min(plan.footer_start, max(0, plan.size - TAIL)), plan.size))
+            # Readers also want what lies between chunks: the magic, page indexes and bloom filters.
+            whole = plan.mask.bit_count() == len(plan.paths) and not plan.pruned
+            ranges.append((0 if whole else min(plan.footer_start, max(0, plan.size - TAIL)), plan.size))
         ranges = merged(sorted(ranges))
         self.survey.tally.planned_bytes += sum(end - start for start, end in ranges) - plan.bytes
         failed: list[Range] = []
@@ -67,8 +69,7 @@ class WarmUp(Job):
                 failed.append((start, end))
 
         async with asyncio.TaskGroup() as group:
-            # The end goes first: it is in RAM now, and may not be after the rest of a large file.
-            for piece in _pieces(ranges[-1:] + ranges[:-1], self._lanes.piece):
+            for piece in _pieces(ranges, self._lanes.piece):
                 await self._lanes.free.acquire()
                 if failed:
                     self._lanes.free.release()
@@ -102,6 +103,7 @@ class WarmUp(Job):
 
 
 def _pieces(ranges: list[Range], length: int) -> Iterator[Range]:
-    for start, end in ranges:
-        for at in range(start, end, length):
-            yield at, min(at + length, end)
+    """From the back: a file's end is in RAM now, and may not be after the rest of a large one."""
+    for start, end in reversed(ranges):
+        for at in range(end, start, -length):
+            yield max(start, at - length), at
