@@ -153,19 +153,32 @@ class Walk:
         method, body = self.random.choice([("PUT", body), ("PUT", body), ("DELETE", b"")])
         self.write(method, self.key(), ("?tagging=",) * 2, body=(body, body))
 
-    def step(self) -> None:
+    def run(self) -> None:
         weights = {self.get: 60, self.list: 6, self.put: 14, self.copy: 4, self.multipart: 2}
         weights |= {self.delete: 3, self.delete_batch: 1, self.tag: 3}
-        self.random.choices([*weights], [*weights.values()])[0]()
+        for step in self.random.choices([*weights], [*weights.values()], k=STEPS):
+            step()
+        assert min(self.served[how] for how in ("hit", "miss", "bypass")) >= 5, self.served
+        for key in KEYS:
+            twin, ours = (self.minio.head(bucket, key) for bucket in (self.twin, self.bucket))
+            assert unminted(ours) == unminted(twin)
 
 
 @pytest.mark.parametrize("versioned", [False, True], ids=["plain", "versioned"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_generated_sequence_cannot_tell_the_sidecar_from_the_store(sidecar, minio, seed, versioned):
-    walk = Walk(seed, minio, sidecar, versioned)
-    for _ in range(STEPS):
-        walk.step()
-    assert min(walk.served[how] for how in ("hit", "miss", "bypass")) >= 5, walk.served
-    for key in KEYS:
-        twin, ours = (minio.head(bucket, key) for bucket in (walk.twin, walk.bucket))
-        assert unminted(ours) == unminted(twin)
+    Walk(seed, minio, sidecar, versioned).run()
+
+
+@pytest.mark.parametrize("versioned", [False, True], ids=["plain", "versioned"])
+def test_a_generated_sequence_agrees_with_tiny_ram_and_a_disk_tier(serve, minio, tmp_path, versioned):
+    flags = ("--ram", "4MiB", "--disk-dir", tmp_path / "cache", "--disk", "64MiB", "--metadata-ttl", "1h")
+    sidecar = serve(minio.url, *flags)
+    Walk(2, minio, sidecar, versioned).run()
+    assert sidecar.metric("cache_bytes_total", tier="disk") > 0
+
+
+def test_a_generated_sequence_agrees_through_two_sidecars_that_verify_and_sign_again(serve, minio):
+    keys = {"OUTRIDER_CLIENT_KEYS": f"{minio.access_key}:{minio.secret_key}"}
+    member = serve(minio.url, "--no-prefetch", "--metadata-ttl", "0", "--trust-if-match", env=keys)
+    Walk(3, minio, serve(member.url, "--metadata-ttl", "1h", env=keys), versioned=True).run()

@@ -59,8 +59,9 @@ class Reply:
 
     @property
     def served(self) -> str:
-        """How a sidecar served this: hit, miss, stale or bypass."""
-        return self.headers["Cache-Status"].split(";")[1].strip().removeprefix("fwd=")
+        """How the nearest sidecar served this: hit, miss, stale or bypass."""
+        nearest = self.headers.getall("Cache-Status")[-1].split(",")[-1]
+        return nearest.split(";")[1].strip().removeprefix("fwd=")
 
     def ok(self) -> "Reply":
         assert 200 <= self.status < 300, self
