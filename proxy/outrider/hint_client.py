@@ -81,10 +81,15 @@ def hint(
     filter: str | None = None,
     split_rule: Literal["first-page", "midpoint"] = "first-page",
     format: Literal["auto", "parquet", "csv"] = "auto",
+    merge_gap: int = 0,
+    tail: int = 0,
     requester_pays: bool = False,
     admin: AdminClient | str | None = None,
 ) -> HintedScan:
     """Start a hinted scan of a prefix or table (one string), or of files and splits in reading order.
+
+    `merge_gap` is the longest run of unwanted bytes that the engine reads across, and `tail` how much of a
+    file's end it reads first. Both are learned if left out, at the cost of more requests.
 
     `admin` is the admin port, by default OUTRIDER_ADMIN_URL. Raises AdminError if it cannot be reached, or
     refuses the hint; the message names the field.
@@ -94,6 +99,8 @@ def hint(
         "filter": filter,
         "split_rule": split_rule,
         "format": format,
+        "merge_gap": merge_gap,
+        "tail": tail,
         "requester_pays": requester_pays,
     }
     if isinstance(source, str):

@@ -20,10 +20,10 @@ def test_it_prints_the_ranges_with_no_sidecar_and_reads_no_data(origin):
 
 def test_json_gives_one_split_of_a_file_in_minio(minio, bucket):
     lake.put(minio, 1, bucket)
-    split = ("--range", f"0-{lake.chunk(0, 1, 'id')[0]}", "--columns", "place")
+    split = ("--range", f"0-{lake.chunk(0, 1, 'id')[0]}", "--columns", "place,pad", "--merge-gap", "1MiB")
     done = outrider("explain", f"s3://{bucket}/{lake.key(0)}", *split, "--json", "--upstream", minio.url)
     [plan] = json.loads(done.stdout)["plans"]
-    both = [lake.chunk(0, 0, "place.x")[0], lake.chunk(0, 0, "place.y")[1]]
+    both = [lake.chunk(0, 0, "place.x")[0], lake.chunk(0, 0, "pad")[1]]
     assert plan["steps"] == [{"row_group": 0, "ranges": [both]}]
 
 

@@ -6,9 +6,16 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from outrider.config import ConfigError
+from outrider.config import ConfigError, values
 
-_FLAGS = {"filter": "--where", "columns": "--columns", "range": "--range", "prefix": ""}
+_FLAGS = {
+    "filter": "--where",
+    "columns": "--columns",
+    "range": "--range",
+    "merge_gap": "--merge-gap",
+    "tail": "--tail",
+    "prefix": "",
+}
 
 
 @Parameter(name="*")
@@ -23,6 +30,10 @@ class QueryFlags:
     where: Annotated[
         str | None, Parameter(help="A SQL filter, like \"day >= '2024-01-31' AND amount > 5\".")
     ] = None
+    merge_gap: Annotated[
+        str, Parameter(help="Take in gaps up to this long between columns, as the engine does, like 1MiB.")
+    ] = "0"
+    tail: Annotated[str, Parameter(help="How much of a file's end the engine reads first.")] = "64KiB"
 
     def hint(self, location: str) -> dict[str, object]:
         names = [name.strip() for each in self.columns or () for name in each.split(",")]
@@ -31,7 +42,16 @@ class QueryFlags:
             "prefix": location,
             "columns": None if every else list(filter(None, names)),
             "filter": self.where,
+            "merge_gap": _size(self.merge_gap, "--merge-gap"),
+            "tail": _size(self.tail, "--tail"),
         }
+
+
+def _size(text: str, flag: str) -> int:
+    try:
+        return values.size(text)
+    except ValueError as error:
+        raise ConfigError(f"{flag}: {error}") from None
 
 
 def in_flags(message: str) -> ConfigError:

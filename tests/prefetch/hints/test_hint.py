@@ -51,6 +51,8 @@ BAD = [
     (GOOD | {"columns": ["a"] * (limits.MAX_COLUMNS + 1)}, "columns"),
     (GOOD | {"filter": [["a", ">", 1]]}, "filter"),
     (GOOD | {"filter": "a >"}, "filter"),
+    (GOOD | {"merge_gap": "1MiB"}, "merge_gap"),
+    (GOOD | {"tail": limits.MAX_TAIL + 1}, "tail"),
     (GOOD | {"format": {}}, "format"),
     (GOOD | {"warm": "yes"}, "warm"),
     (GOOD | {"warm": True, "requester_pays": True}, "requester_pays"),

@@ -160,6 +160,17 @@ def test_an_engines_longer_tail_is_fetched_for_the_files_that_follow(serve, orig
     assert (served, origin.bytes_sent) == (["miss", "hit", "hit"], 900_000)
 
 
+def test_a_hint_that_says_how_the_engine_reads_needs_one_request_for_each_read(serve, origin):
+    lake.put(origin, 1)
+    sidecar, size = serve(origin.url, *lake.EXACT), len(lake.part(0))
+    with client.hint(
+        TABLE, columns=["a", "b"], merge_gap=1 << 20, tail=70_000, admin=sidecar.admin_url
+    ) as scan:
+        at_rest(sidecar, scan.id)
+    runs = [(chunk(0, group, "a")[0], chunk(0, group, "b")[1]) for group in ALL]
+    assert sorted(seen.span for seen in origin.gets()) == [*runs, (size - 70_000, size)]
+
+
 def test_long_footers_are_fetched_within_the_budget(serve, origin):
     wide = lake.written(pa.table({f"column_{n}": [n] for n in range(1000)}))
     assert 2 * lake.TAIL < int.from_bytes(wide[-8:-4], "little") < 1 << 18

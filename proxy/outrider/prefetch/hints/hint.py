@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from outrider.formats.tables import MAX_KEY, Partition, is_key, locate
+from outrider.origin.pace import MAX_PART
 from outrider.policy import Policy
 from outrider.prefetch.hints.filters import Filter
 from outrider.prefetch.hints.where import parse_filter
@@ -20,11 +21,16 @@ MAX_SPLITS = 256
 MAX_COLUMNS = 4096
 MAX_COLUMN_LENGTH = 1024
 MAX_OFFSET = (1 << 63) - 1
+# The longest request that prefetch makes. No engine merges across more, or starts with a longer tail.
+MAX_GAP = MAX_TAIL = MAX_PART
+# What most readers ask for first, and enough for most footers.
+TAIL = 64 << 10
 
 Range = tuple[int, int]
 
 _FIELDS = (
-    "files", "prefix", "range", "split_rule", "columns", "filter", "format", "requester_pays", "warm",
+    "files", "prefix", "range", "split_rule", "columns", "filter", "format", "merge_gap", "tail",
+    "requester_pays", "warm",
 )  # fmt: skip
 
 
@@ -55,6 +61,8 @@ class Hint:
     columns: tuple[str, ...] | None  # None is all of them
     filter: Filter | None
     format: str
+    merge_gap: int
+    tail: int
     carried: Headers
     warm: bool
 
@@ -89,6 +97,8 @@ def parse_hint(document: object, policy: Policy) -> Hint:
         columns=_columns(fields["columns"]) if "columns" in fields else None,
         filter=_filter(fields.get("filter", "")),
         format=_choice(fields, "format", "auto", "parquet", "csv"),
+        merge_gap=_bytes(fields.get("merge_gap", 0), "merge_gap", MAX_GAP),
+        tail=max(TAIL, _bytes(fields.get("tail", 0), "tail", MAX_TAIL)),
         carried=(("x-amz-request-payer", "requester"),) if requester_pays else (),
         warm=warm,
     )
@@ -142,15 +152,19 @@ def _flag(fields: dict[str, Any], field: str) -> bool:
     return value
 
 
+def _bytes(value: Any, field: str, most: int) -> int:
+    if type(value) not in (int, float) or not 0 <= value <= most or value % 1:
+        raise _wrong(field, f"a whole number of bytes, from 0 to {most}", value)
+    return int(value)
+
+
 def _range(value: object, field: str) -> Range:
     if not isinstance(value, list) or len(value) != 2:
         raise _wrong(field, "[start, end] in bytes, with the end excluded", value)
-    for index, offset in enumerate(value):
-        if type(offset) not in (int, float) or not 0 <= offset <= MAX_OFFSET or offset % 1:
-            raise _wrong(f"{field}[{index}]", "a whole number of bytes, from 0 to 2^63 - 1", offset)
-    if value[0] >= value[1]:
+    start, end = (_bytes(offset, f"{field}[{index}]", MAX_OFFSET) for index, offset in enumerate(value))
+    if start >= end:
         raise HintError(field, f"{value} is empty; give [start, end], not a start and a length")
-    return int(value[0]), int(value[1])
+    return start, end
 
 
 def _name(value: object, field: str, example: str) -> Name:

@@ -15,7 +15,7 @@ from outrider.prefetch.hints.course import MAX_CURSORS, Course, Stage, Step
 from outrider.prefetch.hints.hint import Range, Target
 from outrider.prefetch.hints.job import Job
 from outrider.prefetch.hints.plans import sequential
-from outrider.prefetch.hints.survey import TAIL, Survey, UnusableError
+from outrider.prefetch.hints.survey import Survey, UnusableError
 from outrider.prefetch.ledger import Ticket
 from outrider.prefetch.report import MAX_COLUMNS
 from outrider.s3.names import Name
@@ -52,7 +52,7 @@ class HintedScan(Job):
         self._places: dict[Name, int] = {}
         self._early: dict[int, list[Range]] = {}
         self._tails: dict[int, tuple[Ticket, int]] = {}  # files that the engine has yet to open
-        self._tail = TAIL  # the longest that the engine has read
+        self._tail = survey.hint.tail  # the longest that the engine has read
         self._footer = 0  # the length of the latest
         self._footers: dict[int, int] = {}  # of files that were put off because theirs was longer
         self._last_opened = -1  # by the engine
@@ -188,7 +188,7 @@ class HintedScan(Job):
         for file in [cursor.position[0] for cursor in course.cursors]:
             if file < len(stages) and stages[file] == Stage.NEW:
                 self._open(file, needed=not self._tails)
-        for file, (_, count) in list(self._tails.items()) if self._tail > TAIL else ():
+        for file, (_, count) in list(self._tails.items()) if self._tail > self.survey.hint.tail else ():
             if 0 < count < self._tail and stages[file] in (Stage.OPEN, Stage.DONE):
                 self._lengthen(file)
         # Some engines read every footer before any data, so files are opened ahead of that too.

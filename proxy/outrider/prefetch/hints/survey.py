@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
-from outrider.cache.core import ROUNDED_READ, Cache
+from outrider.cache.core import Cache
 from outrider.cache.extents import Version
 from outrider.cache.lookups import Question
 from outrider.config import Settings
@@ -22,7 +22,7 @@ from outrider.prefetch.files import FileList
 from outrider.prefetch.footers import Footers
 from outrider.prefetch.hints.filters import comparisons, may_match, partition_value
 from outrider.prefetch.hints.hint import Hint, HintError, Target, url
-from outrider.prefetch.hints.plans import Plan, in_splits, sequential
+from outrider.prefetch.hints.plans import Plan, in_splits, merged, sequential
 from outrider.prefetch.hints.selection import Selection
 from outrider.prefetch.hints.targets import Finder
 from outrider.prefetch.ledger import Account, Ledger, Ticket
@@ -32,8 +32,6 @@ from outrider.prefetch.tables import Tables
 from outrider.s3.errors import S3Error
 from outrider.s3.ranges import ByteRange
 
-# What most readers ask for first, and enough for most footers.
-TAIL = ROUNDED_READ
 MAX_PROBLEMS = 10
 _FILES_AT_ONCE = 16
 # Enough for progress to have a total, for most tables.
@@ -188,7 +186,7 @@ class Survey:
             if in_splits(layout, group, target.splits, hint.midpoint):
                 bounds = {name: each[group] for name, each in spans.items()}
                 if self._filter is None or may_match(self._filter, partition, bounds.get):
-                    steps.append((group, ranges(layout, group, mask)))
+                    steps.append((group, merged(ranges(layout, group, mask), hint.merge_gap)))
             await self._breathe()
         plan = Plan(version.size, steps)
         plan.footer_start, plan.paths, plan.mask = layout.footer_start, schema.paths, mask
@@ -227,7 +225,9 @@ class Survey:
             ):
                 plan = sequential(target.size, target.splits)
             else:
-                count = 0 if self.is_sequential(target) else max(0, min(TAIL, self.parts.ledger.room))
+                count = (
+                    0 if self.is_sequential(target) else max(0, min(self.hint.tail, self.parts.ledger.room))
+                )
                 ticket.charge(count)
                 plan = await self.plan(target, await self.open(target, ticket, count), ticket)
         except UnusableError as error:

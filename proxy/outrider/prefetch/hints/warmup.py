@@ -9,7 +9,7 @@ from outrider.origin.pace import MIN_PART
 from outrider.prefetch.hints.hint import Range, Target
 from outrider.prefetch.hints.job import Job
 from outrider.prefetch.hints.plans import Plan, merged
-from outrider.prefetch.hints.survey import TAIL, Parts, Survey
+from outrider.prefetch.hints.survey import Parts, Survey
 from outrider.s3.names import Name
 
 _MAX_LANES = 32
@@ -59,7 +59,9 @@ class WarmUp(Job):
         if plan.parquet:
             # Readers also want what lies between chunks: the magic, page indexes and bloom filters.
             whole = plan.mask.bit_count() == len(plan.paths) and not plan.pruned
-            ranges.append((0 if whole else min(plan.footer_start, max(0, plan.size - TAIL)), plan.size))
+            ranges.append(
+                (0 if whole else min(plan.footer_start, max(0, plan.size - self.survey.hint.tail)), plan.size)
+            )
         ranges = merged(sorted(ranges))
         self.survey.tally.planned_bytes += sum(end - start for start, end in ranges) - plan.bytes
         failed: list[Range] = []
