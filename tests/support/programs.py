@@ -66,7 +66,8 @@ def _install(name: str, package: str, prefix: Path) -> None:
 
 
 def _inside(prefix: Path, name: str) -> Path:
-    for folder in ("bin", "sbin", "usr/bin"):
+    # sbin first: conda-forge's bin/nginx is a wrapper that breaks on a path with a space.
+    for folder in ("sbin", "bin", "usr/bin"):
         if (path := prefix / folder / name).exists():
             return path
     raise MissingProgram(f"the package in {prefix} holds no {name}")
