@@ -96,7 +96,10 @@ async def browser(folder: Path):
             for name, value in _FIREFOX_PREFERENCES.items()
         )
         (profile / "user.js").write_text("".join(lines))
-        command = [program("firefox"), "--headless", "--no-remote", "--profile", profile]
+        firefox = program("firefox")
+        # conda-forge's command is a script, and stopping it would leave the browser running.
+        behind = firefox.parent / "FirefoxApp/firefox"
+        command = [behind if behind.exists() else firefox, "--headless", "--no-remote", "--profile", profile]
     command.append(f"--remote-debugging-port={port}")
     with Process(command, folder / "browser.log", environment(HOME=str(folder))) as process:
         await until(lambda: "listening on ws://" in process.log or process.popen.poll() is not None)
