@@ -6,8 +6,10 @@ from fnmatch import translate
 
 from outrider.config import Rule, Settings
 
-# Table formats overwrite these to publish a commit, so a stale one hides the commit.
-COMMIT_POINTERS = ("_last_checkpoint", "version-hint.text")
+# Table formats overwrite these to publish a commit, so a stale one hides the commit. Iceberg's numbered
+# metadata files count too: a table that is dropped and made again reuses them, and nothing lists them.
+_COMMIT_POINTER = re.compile(r"_last_checkpoint|version-hint\.text|v[0-9]+(?:\.gz)?\.metadata\.json(?:\.gz)?")
+_POINTER_ENDINGS = ("_last_checkpoint", "version-hint.text", ".metadata.json", ".metadata.json.gz")
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:[/\\]|$)")
 
 
@@ -41,7 +43,7 @@ class Policy:
             if bucket_matches(bucket) and key_matches(key):
                 ttl = ruled
                 break
-        if ttl and key.endswith(COMMIT_POINTERS) and key.rpartition("/")[2] in COMMIT_POINTERS:
+        if ttl and key.endswith(_POINTER_ENDINGS) and _COMMIT_POINTER.fullmatch(key.rpartition("/")[2]):
             return 0.0
         return ttl
 
