@@ -17,6 +17,7 @@ from outrider.origin.fetch import Fetcher
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.prefetch.prefetcher import Prefetcher
+from outrider.scheduling import ask_for_short_slices
 from outrider.server import hints
 from outrider.server.access import Access
 from outrider.server.admin import AdminServer
@@ -99,6 +100,7 @@ class Sidecar:
         # What is alive now lives for good; collections that skip it are too short to show in a hit's p99.
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD)
+        ask_for_short_slices()
         self.ready = True
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)

@@ -55,6 +55,15 @@ def test_threads_that_read_chunk_by_chunk_and_out_of_order(threads):
     assert run.misses <= 8 + threads and run.waste == 0
 
 
+def test_footers_sampled_across_the_table_do_not_derail_the_scan():
+    run = Simulation(table(200, groups=1))
+    for key in (*run.keys[:2], *run.keys[12::12]):
+        run.tail(key)
+    run.misses = 0
+    run.table("bf")
+    assert run.misses <= 4 and run.fetched == 200 * (TAIL + 200 * KiB)
+
+
 def test_files_whose_columns_differ_teach_each_other():
     shapes = [layout("abcdef"), layout("fedxcba"), layout("bcd")]
     run = Simulation({f"t/{number:02}": shapes[number % 3] for number in range(18)}).table("be")

@@ -124,7 +124,9 @@ class Filler:
                     extents = self.claim(
                         version, at, stop, urgent and at <= start, listener, stored is not None
                     )
-                    if extents:
+                    if extents and not (
+                        stored and urgent and at <= start and self._lift_now(extents[0], stored)
+                    ):
                         tasks.append(self._launch(extents, stored, kind))
                     if not extents or extents[-1].end < stop:
                         return tasks
@@ -172,6 +174,16 @@ class Filler:
         finally:
             fill.withdraw(failure)
         return failure is None
+
+    def _lift_now(self, extent: Extent, stored: Stored) -> bool:
+        """A response's next extent is often in the page cache, and then needs no task."""
+        assert self._lower is not None
+        views = self._ram.views(extent, extent.start, extent.end)
+        if not self._lower.read_now(extent.version.identity, stored, views):
+            return False
+        extent.source = "disk"
+        self._ram.land(extent)
+        return True
 
     async def _lift(self, extent: Extent, stored: Stored) -> bool:
         assert self._lower is not None

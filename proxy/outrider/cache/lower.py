@@ -28,6 +28,9 @@ class LowerTier(Protocol):
     async def lookup(self, name: Name) -> tuple[Identity, Sequence[Stored]] | None:
         """The version of `name` that is held, with its extents in order and not overlapping."""
 
+    def read_now(self, identity: Identity, stored: Stored, into: Sequence[memoryview]) -> bool:
+        """As `read`, if that needs no waiting. False says nothing about the extent."""
+
     async def read(self, identity: Identity, stored: Stored, into: Sequence[memoryview]) -> bool:
         """Fill `into` with the whole extent and verify it. Nothing touches `into` once this has ended,
         even by cancellation."""

@@ -21,6 +21,7 @@ _GRACE = 4
 _FIRST_PATIENCE, _MAX_PATIENCE = 8, 256
 _RUNS_KEPT = 3
 _LEFT_KEPT = 8
+_MAX_HOP = 2
 
 
 class Halt(Enum):
@@ -65,13 +66,19 @@ class Cursor(Generic[S]):
 
 
 class Cursors(Generic[S]):
-    def __init__(self, successor: Callable[[S], S | Halt]) -> None:
+    """With `sampled`, engines may visit scattered steps before they go through all of them in order.
+
+    Then a cursor hops over lone visited steps, and one of many is planned for only once it has moved.
+    """
+
+    def __init__(self, successor: Callable[[S], S | Halt], sampled: bool = False) -> None:
         self.visits = 0
         self.lag = 1  # how many steps the engine has open at once
         self.ahead = 0
         self.jumped = False  # the last visit did not follow on from an earlier one
         self.left: deque[S] = deque(maxlen=_LEFT_KEPT)  # the last steps that were planned in vain
         self._successor = successor
+        self._sampled = sampled
         self._cursors: list[Cursor[S]] = []
         self._recent: deque[S] = deque()
         self._loose: dict[S, int] = {}
@@ -148,7 +155,13 @@ class Cursors(Generic[S]):
         for cursor in cursors:
             if cursor.ended or (limit is not None and cursor.run + len(cursor.ahead) >= limit):
                 continue
+            if self._sampled and cursor.run == 1 and len(cursors) > 2 and cursor is not self._cursors[0]:
+                continue
             step = self._successor(cursor.frontier)
+            for _ in range(_MAX_HOP if self._sampled else 0):
+                if isinstance(step, Halt) or not self.is_visited(step):
+                    break
+                step = self._successor(step)
             if step is Halt.WAIT:
                 continue
             if isinstance(step, Halt) or step.cursor is not None or self.is_visited(step):

@@ -141,7 +141,9 @@ class Groups:
         if began or len(self.visited) < HISTORY or not cursors.is_open(group):
             recent = [each.seen for each in islice(reversed(self.visited), cursors.lag + HISTORY)]
             if self.columns.learn(recent[cursors.lag :], recent[: cursors.lag]):
-                self._grown, self._learning, self._clustered = (cursors.visits, now), True, None
+                # An engine that merges its reads does not go on to find more columns one by one.
+                self._learning = mask.bit_count() == 1
+                self._grown, self._clustered = (cursors.visits, now), None
                 self.planner.reconsider()
         if began:
             self.judge_filter()

@@ -16,7 +16,7 @@ _MUCH_LONGER = 1.25
 
 class Tails:
     def __init__(self, table: Table, window: Window) -> None:
-        self.cursors: Cursors[Place] = Cursors(self._successor)
+        self.cursors: Cursors[Place] = Cursors(self._successor, sampled=True)
         self.whole_below = 0  # most of such a file is wanted, so it comes in one request
         self.layout_bytes = 1
         self._table = table

@@ -1,7 +1,9 @@
 """The S3 port: each request is checked, then answered from the cache or forwarded."""
 
 import asyncio
+import socket
 import ssl
+import sys
 import time
 from contextlib import suppress
 from typing import Any, cast
@@ -118,6 +120,10 @@ class Front:
             raise ConfigError(
                 f"cannot listen on {listen}: {error.strerror}; choose another --listen"
             ) from None
+        if listen.loopback and sys.platform == "linux":
+            # Where the default is BBR, its pacing only slows loopback. Accepted sockets inherit this.
+            with suppress(OSError):
+                self._listener.sockets[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         return Address(listen.host, self._listener.sockets[0].getsockname()[1])
 
     async def drain(self) -> None:

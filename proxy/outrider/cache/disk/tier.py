@@ -11,6 +11,7 @@ from typing import TypeVar
 from outrider.cache.disk.admission import RecentReads
 from outrider.cache.disk.budget import BLOCK, MAX_EXTENT, MIB, MIN_DISK, Budget
 from outrider.cache.disk.directory import Directory
+from outrider.cache.disk.eviction import Segment
 from outrider.cache.disk.faults import Damage, Faults, kind_of
 from outrider.cache.disk.index import Version
 from outrider.cache.disk.keys import Keys, decode, encode
@@ -130,24 +131,31 @@ class DiskTier:
                     self._submit(self._store.reset).add_done_callback(self._resume_reads)
             return None
 
-    async def read(self, identity: Identity, stored: Stored, into: Sequence[memoryview]) -> bool:
-        segment = self._store.segments.get(stored.segment)
-        if segment is None or stored.segment in self._condemned or not self._running:
+    def read_now(self, identity: Identity, stored: Stored, into: Sequence[memoryview]) -> bool:
+        segment = self._readable(stored)
+        if segment is None or not self._reader.read_now(
+            self._keys.label(identity, stored.start), stored, into
+        ):
             return False
-        label = self._keys.label(identity, stored.start)
-        if not self._reader.read_now(label, stored, into):
-            if time.monotonic() < self._no_reads_until:
-                return False
-            try:
-                async with asyncio.timeout(PATIENCE):
-                    await self._reader.read(label, stored, into)
-            except (OSError, Damage) as error:
-                self._discard(stored, error)
-                return False
-            except RuntimeError:
-                if self._running:
-                    raise
-                return False  # the threads were shut down while it waited
+        segment.credit += stored.end - stored.start
+        return True
+
+    async def read(self, identity: Identity, stored: Stored, into: Sequence[memoryview]) -> bool:
+        if self.read_now(identity, stored, into):
+            return True
+        segment = self._readable(stored)
+        if segment is None or time.monotonic() < self._no_reads_until:
+            return False
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await self._reader.read(self._keys.label(identity, stored.start), stored, into)
+        except (OSError, Damage) as error:
+            self._discard(stored, error)
+            return False
+        except RuntimeError:
+            if self._running:
+                raise
+            return False  # the threads were shut down while it waited
         segment.credit += stored.end - stored.start
         return True
 
@@ -185,6 +193,11 @@ class DiskTier:
             return 0
         path = self._keys.path(Name(bucket, prefix))
         return await self._submit(lambda: self._store.forget(path)) or 0
+
+    def _readable(self, stored: Stored) -> Segment | None:
+        if stored.segment in self._condemned or not self._running:
+            return None
+        return self._store.segments.get(stored.segment)
 
     async def _open(self) -> None:
         usable = await self._submit(self._store.open)
