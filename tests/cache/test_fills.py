@@ -143,6 +143,23 @@ async def test_pipelined_requests_are_answered_in_order():
         writer.close()
 
 
+async def test_small_hits_arrive_whole_and_in_order_when_the_socket_is_full():
+    async with inside() as it:
+        body = it.put("k", noise(MiB))
+        await it.read("k")
+        reader, writer = await asyncio.open_connection(it.sidecar.address.host, it.sidecar.address.port)
+        starts = range(0, 600 * 1000, 1000)
+        for start in starts:
+            wanted = f"bytes={start}-{start + 29_999}"
+            writer.write(f"GET /b/k HTTP/1.1\r\nHost: localhost\r\nRange: {wanted}\r\n\r\n".encode())
+            await asyncio.sleep(0)
+        for start in starts:
+            assert b"Cache-Status: outrider; hit" in await reader.readuntil(b"\r\n\r\n")
+            assert await reader.readexactly(30_000) == body[start : start + 30_000]
+        assert it.metric("cache_bytes_total", tier="ram") == 600 * 30_000
+        writer.close()
+
+
 @pytest.mark.parametrize(
     ("request_bytes", "code"),
     [

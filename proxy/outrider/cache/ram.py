@@ -33,7 +33,7 @@ class RamTier:
         self.ahead_limit = int(self.arena.size * _AHEAD_SHARE)
         self.filling = 0
         self._count = 0
-        self._mapped = 0
+        self._mapped = self._last_high_water = 0
         self._max_count = _MIN_EXTENTS + size // _BYTES_PER_EXTENT
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
@@ -47,10 +47,11 @@ class RamTier:
         return self.arena.size - self.arena.free
 
     async def map_ahead(self) -> None:
-        """Top up the mapped memory that the next fills will use, unless fills want the CPU now."""
+        """Top up the mapped memory that the next fills will use, once the last ones are well over."""
         start = max(self._mapped, self.arena.high_water)
         end = min(self.arena.size, self.arena.high_water + _MAPPED_AHEAD)
-        if start < end and not self.filling:
+        resting, self._last_high_water = self._last_high_water == self.arena.high_water, self.arena.high_water
+        if start < end and resting and not self.filling:
             self._mapped = end
             await asyncio.to_thread(self.arena.map_pages, start, end)
 

@@ -91,7 +91,8 @@ class Fetcher:
         async def connect() -> None:
             self._open += 1
             try:
-                self._release(address, await self._connect(address, signed.tls))
+                with suppress(OSError):
+                    self._release(address, await self._connect(address, signed.tls))
             finally:
                 self._open -= 1
 
@@ -99,7 +100,10 @@ class Fetcher:
             signed = await self._upstream.sign("HEAD", bucket, "", "", ())
             address = signed.host, signed.port
             lacking = count - self._open - len(self._idle.get(address, ()))
-            await asyncio.gather(*(connect() for _ in range(lacking)), return_exceptions=True)
+            async with asyncio.TaskGroup() as handshakes:
+                for _ in range(lacking):
+                    handshakes.create_task(connect())
+                    await asyncio.sleep(0)  # one a turn, so that clients are not kept waiting
 
     def sweep(self, now: float) -> None:
         """Close connections that have been idle too long."""

@@ -25,6 +25,8 @@ from outrider.s3.ranges import ByteRange
 
 # An entry that would go stale within this share of its TTL is revalidated ahead of the engine.
 _RENEW_SHARE = 0.4
+# Workers that start together also end together, and clients wait for all that one turn of the loop does.
+_STARTS_AT_ONCE = 2
 
 
 class Pool:
@@ -37,6 +39,7 @@ class Pool:
         self._on_free = on_free
         self._busy = 0
         self._starting = 0
+        self._gate = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._workers: set[asyncio.Task[None]] = set()
         self._requests = metrics.counter("outrider_prefetch_requests_total", "Prefetch requests made.")
@@ -132,8 +135,10 @@ class Pool:
         return version if version is not None and version.carried == question.carried else None
 
     async def _run(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
-        self._starting -= 1
         try:
+            async with self._gate:
+                await asyncio.sleep(0)
+            self._starting -= 1
             await work()
         except Exception:
             self.errors.value += 1

@@ -41,7 +41,6 @@ MAX_SCANS = 64
 _LEDGER_SHARE = 3 / 4
 # Orders taken from one scan before the next scan, and other connections, get a turn.
 _BATCH = 16
-_BATCHES_PER_TURN = 4
 _CONNECTIONS_AHEAD = 64
 
 _Key = tuple[str, str, str, bool]  # client, bucket, table, whether its files are listed
@@ -204,19 +203,16 @@ class Prefetcher:
 
     def _plan(self) -> None:
         self._turn = None
-        now = time.monotonic()
-        for _ in range(_BATCHES_PER_TURN):
-            slots = min(self.pool.free, _BATCH)
-            if not self._awake or slots <= 0:
-                return
-            scan = next(iter(self._awake))
-            del self._awake[scan]
-            try:
-                orders = scan.plan(slots, now)
-                done = [self._worker.take(scan, order, now) for order in orders]
-            except Exception:
-                self._fail(next(key for key, each in self._scans.items() if each is scan))
-                continue
+        slots = min(self.pool.free, _BATCH)
+        if not self._awake or slots <= 0:
+            return
+        scan, now = next(iter(self._awake)), time.monotonic()
+        del self._awake[scan]
+        try:
+            orders = scan.plan(slots, now)
+            done = [self._worker.take(scan, order, now) for order in orders]
             if len(orders) == slots or any(done):
                 self._awake[scan] = None
+        except Exception:
+            self._fail(next(key for key, each in self._scans.items() if each is scan))
         self._schedule()

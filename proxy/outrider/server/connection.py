@@ -129,8 +129,8 @@ class ClientConnection(RequestHandler):
         response.force_close()
         return response
 
-    def send(self, buffers: Sequence[bytes | memoryview], total: int) -> int:
-        """Send what the socket takes now, and return how much. No reference to `buffers` is kept."""
+    def send(self, buffers: Sequence[bytes | memoryview], total: int, spill: int = _PROBE) -> int:
+        """Send what the socket takes now and up to `spill` more, and return how much. Keeps no buffer."""
         transport = self.transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError("the client hung up")
@@ -145,7 +145,7 @@ class ClientConnection(RequestHandler):
             except OSError as error:
                 raise ConnectionResetError("the client hung up") from error
         if count < total:
-            piece = _copy(buffers, count, _PROBE if self._socket >= 0 else _TLS_PIECE)
+            piece = _copy(buffers, count, spill if self._socket >= 0 else max(spill, _TLS_PIECE))
             transport.write(piece)
             count += len(piece)
         return count

@@ -167,7 +167,11 @@ class Front:
             grant = self._access.check(request)
             read = cacheable_read(request)
             if read is not None and (ttl := self._policy.ttl(request.bucket, request.key)) is not None:
-                reply = Reply(self._path, client, read, ttl, arrival, self._closing(message))
+                closing = self._closing(message)
+                if not closing and (sent := self._path.answer_small(client, read, ttl, arrival)):
+                    self._record("GET", request, "hit", 206, arrival, sent)
+                    return None
+                reply = Reply(self._path, client, read, ttl, arrival, closing)
                 if reply.begin():
                     served = "miss" if reply.served is heads.MISS else "hit"
                     self._record(message.method, request, served, reply.status, arrival, reply.sent)
@@ -221,8 +225,9 @@ class Front:
         except Exception as error:
             if isinstance(error, S3Error) and not (reply and reply.started):
                 status, response = error.status, self._refusal(error, http, client)
-            elif reply is not None and (reply.started or isinstance(error, ConnectionError)):
-                reply.abandon()
+            elif isinstance(error, ConnectionError) or (reply and reply.started):
+                if reply is not None:
+                    reply.abandon()
                 client.abort()
                 if not isinstance(error, S3Error | VersionLostError | ConnectionError):
                     self._log.exception("a response failed")
