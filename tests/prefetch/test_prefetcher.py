@@ -60,7 +60,8 @@ class Lake:
         await self.it.settle()
 
     def is_ahead(self, seen):
-        return seen.key and seen.headers["Range"] != "bytes={}-{}".format(*self.first)
+        first = self.keys[0], "bytes={}-{}".format(*self.first)
+        return seen.key and (seen.key, seen.headers["Range"]) != first
 
     @property
     def first(self):
