@@ -198,6 +198,17 @@ async def test_writes_are_dropped_while_the_disk_lags(rig, monkeypatch):
     assert rig.metrics.value("outrider_disk_queued_bytes") == 0
 
 
+async def test_tiny_writes_to_a_lagging_disk_pin_few_extents_and_queue_no_jobs(rig, monkeypatch):
+    await rig.start(ram=64 * MIB)
+    release, pwritev = threading.Event(), os.pwritev
+    monkeypatch.setattr(os, "pwritev", lambda *arguments: release.wait() and pwritev(*arguments))
+    taken = list(filter(None, (rig.offer(version(f"{n}"), 0, 100) for n in range(4000))))
+    jobs = rig.tier._writer._work_queue.qsize()
+    release.set()
+    assert len(taken) == 1536 + 4 * 64 and jobs <= 1
+    assert all(await asyncio.gather(*taken))
+
+
 async def test_short_writes_are_completed(rig, monkeypatch):
     await rig.start()
     monkeypatch.setattr(os, "pwritev", lambda fd, views, at: os.pwrite(fd, b"".join(views)[:70_000], at))

@@ -24,8 +24,9 @@ from outrider.s3.names import Name
 
 # Queued extents cannot be evicted from RAM, so a disk that lags may hold this share of it and no more.
 QUEUE_SHARE = 3
-# A queued write costs about 1 KiB outside that budget, whatever its length.
-MAX_QUEUED_WRITES = 8192
+# RAM also caps its number of extents, and tiny queued ones must leave most of those free to be evicted.
+# Each costs about 1 KiB outside that budget too, whatever its length.
+MIN_QUEUED_WRITES, MAX_QUEUED_WRITES, RAM_PER_QUEUED_WRITE = 1536, 8192, 256 << 10
 # A read or a look-up that takes this long is a miss: the origin would have answered many times over.
 PATIENCE = 5.0
 # The index opens in milliseconds; requests wait this long for it before they go to the origin.
@@ -60,7 +61,9 @@ class DiskTier:
         self._finder = ThreadPoolExecutor(1, "disk-index")
         self._queue: deque[Write] = deque()
         self._queue_limit = max(settings.ram // QUEUE_SHARE, 1)
+        self._most_writes = min(MIN_QUEUED_WRITES + settings.ram // RAM_PER_QUEUED_WRITE, MAX_QUEUED_WRITES)
         self._queued_bytes = self._queued_writes = 0
+        self._writer_called = False  # a job that has not begun will take whatever is queued
         self._no_writes_until = self._no_reads_until = 0.0
         self._condemned: set[int] = set()  # damaged segments that the writer has yet to remove
         self._opened = asyncio.Event()
@@ -175,7 +178,7 @@ class DiskTier:
             return False
         if time.monotonic() < self._no_writes_until:
             return False
-        if self._queued_bytes + length > self._queue_limit or self._queued_writes >= MAX_QUEUED_WRITES:
+        if self._queued_bytes + length > self._queue_limit or self._queued_writes >= self._most_writes:
             self._lagged.value += 1
             return False
         name = identity.name
@@ -185,7 +188,9 @@ class DiskTier:
         self._queued_bytes += length
         self._queued_writes += 1
         self._queue.append(Write(version, label, start, length, views, done))
-        self._writer.submit(self._write_some)
+        if not self._writer_called:
+            self._writer_called = True
+            self._writer.submit(self._write_queued)
         return True
 
     async def forget(self, bucket: str, prefix: str) -> int:
@@ -221,8 +226,15 @@ class DiskTier:
             self._store.recover(error)
             return None
 
-    def _write_some(self) -> None:
-        """On the writer's thread. What queued up during the last write shares one transaction."""
+    def _write_queued(self) -> None:
+        """On the writer's thread. Later offers get a job of their own, so other jobs have their turn."""
+        self._writer_called = False
+        left = len(self._queue)
+        while left > 0:
+            left -= self._write_some()
+
+    def _write_some(self) -> int:
+        """What queued up during the last write shares one transaction. Returns how many were taken."""
         batch: list[Write] = []
         length = 0
         while (
@@ -234,6 +246,7 @@ class DiskTier:
             resting = time.monotonic() < self._no_writes_until
             placed = None if resting else self._attempt(lambda: self._store.write(batch))
             self._on_loop(self._wrote, batch, placed)
+        return len(batch)
 
     def _wrote(self, batch: Sequence[Write], placed: Sequence[Stored] | None) -> None:
         self._evictions.value = self._store.evicted
