@@ -81,7 +81,6 @@ class Sidecar:
         stack.push_async_callback(self.prefetcher.close)
         witness = CatalogWitness(cache.catalog, prefetcher.listed if prefetcher else None)
         forwarder = Forwarder(settings, self.upstream, self.policy, self.metrics, witness)
-        await forwarder.start()
         stack.push_async_callback(forwarder.close)
         admin = AdminServer(settings, self.metrics, cache, prefetcher, lambda: self.ready)
         admin.add_routes(hints.routes(self.prefetcher.hints, enabled=settings.prefetch))

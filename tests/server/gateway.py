@@ -49,8 +49,8 @@ class Gateway(Endpoint):
             except S3Error as error:
                 return web.Response(status=error.status, body=error.body())
 
+        await upstream.start()
         for part in (upstream, forwarder):
-            await part.start()
             self._stack.push_async_callback(part.close)
         runner = web.ServerRunner(web.Server(handle, auto_decompress=False), shutdown_timeout=0.05)
         await runner.setup()

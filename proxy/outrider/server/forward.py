@@ -26,9 +26,6 @@ class Forwarder:
         self._reads = Pool(upstream, settings.origin_timeout)
         self._writes = Pool(upstream, settings.origin_timeout)
 
-    async def start(self) -> None:
-        """Connections are opened as they are needed."""
-
     async def close(self) -> None:
         self._reads.close()
         self._writes.close()
