@@ -81,7 +81,7 @@ class Sidecar:
         stack.push_async_callback(self.prefetcher.close)
         witness = CatalogWitness(cache.catalog, prefetcher.listed if prefetcher else None)
         forwarder = Forwarder(settings, self.upstream, self.policy, self.metrics, witness)
-        stack.push_async_callback(forwarder.close)
+        stack.callback(forwarder.close)
         admin = AdminServer(settings, self.metrics, cache, prefetcher, lambda: self.ready)
         admin.add_routes(hints.routes(self.prefetcher.hints, enabled=settings.prefetch))
         self.admin_address = await admin.start()
@@ -104,7 +104,6 @@ class Sidecar:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             now = time.monotonic()
-            self._fetcher.sweep(now)
             self.cache.catalog.sweep(now)
             self.cache.ram.sweep()
             self.prefetcher.sweep(now)

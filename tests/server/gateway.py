@@ -50,8 +50,8 @@ class Gateway(Endpoint):
                 return web.Response(status=error.status, body=error.body())
 
         await upstream.start()
-        for part in (upstream, forwarder):
-            self._stack.push_async_callback(part.close)
+        self._stack.push_async_callback(upstream.close)
+        self._stack.callback(forwarder.close)
         runner = web.ServerRunner(web.Server(handle, auto_decompress=False), shutdown_timeout=0.05)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from outrider.server import forward_reads, forwarding
+from outrider.origin import retries
+from outrider.server.forward import reads, shared
 from tests.server.gateway import Gateway
 from tests.support.endpoint import Reply
 from tests.support.faults import Answer
@@ -19,7 +20,7 @@ LIST = "/b?list-type=2"
 
 @pytest.fixture
 def gateway(origin, monkeypatch):
-    monkeypatch.setattr(forward_reads, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
     with Gateway(origin.url) as started:
         yield started
 
@@ -102,7 +103,7 @@ def test_a_stalled_origin_is_asked_again(origin):
 def test_a_lasting_error_is_passed_on_and_a_404_is_not_retried(gateway, origin):
     assert (gateway.get("b", "absent").code, len(origin.log)) == ("NoSuchKey", 1)
     origin.fail(503, "SlowDown", times=None)
-    assert (gateway.get("b", "k").code, len(origin.log)) == ("SlowDown", 1 + forward_reads.MAX_ATTEMPTS)
+    assert (gateway.get("b", "k").code, len(origin.log)) == ("SlowDown", 1 + reads.MAX_ATTEMPTS)
 
 
 def test_a_listing_too_large_to_hold_streams_and_puts_the_bucket_in_doubt(gateway, origin):
@@ -113,7 +114,7 @@ def test_a_listing_too_large_to_hold_streams_and_puts_the_bucket_in_doubt(gatewa
 
 
 def test_listings_share_one_budget_and_give_it_back(origin, monkeypatch):
-    monkeypatch.setattr(forwarding, "DOCUMENT_BUDGET", 1_000_000)
+    monkeypatch.setattr(shared, "DOCUMENT_BUDGET", 1_000_000)
     for padding in (900_000, 3_000_000, 900_000):
         origin.reply(Answer(200, body=b"<ListBucketResult>" + b" " * padding + b"</ListBucketResult>"))
     with Gateway(origin.url) as gateway:
@@ -170,13 +171,13 @@ def test_a_reply_keeps_its_header_bytes_and_gains_no_type(rest):
     ids=["not HTTP", "endless headers"],
 )
 def test_nonsense_from_the_origin_is_named(reply, cause, monkeypatch):
-    monkeypatch.setattr(forward_reads, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
     with answering(reply) as url, Gateway(url) as gateway:
         assert cause in gateway.get("b", "k").field("Message")
 
 
 def test_an_unreachable_origin_gives_a_message_that_says_what_to_check(monkeypatch):
-    monkeypatch.setattr(forward_reads, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
     url = f"http://127.0.0.1:{free_port()}"
     with Gateway(url) as gateway:
         for reply in (gateway.get("b", "k"), gateway.request("PUT", "/b/k")):

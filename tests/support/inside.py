@@ -61,7 +61,7 @@ class Inside:
             lambda: (
                 not (
                     self.origin.active
-                    or self.sidecar.cache._filler._tasks
+                    or self.sidecar.cache._filler.tasks
                     or prefetcher.pool._workers
                     or prefetcher._awake
                 )

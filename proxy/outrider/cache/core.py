@@ -54,7 +54,7 @@ class Cache:
         metrics.gauge("outrider_memory_limit_bytes", "The RAM budget.", lambda: settings.ram)
 
     async def close(self) -> None:
-        await self._filler.close()
+        await self._filler.tasks.close()
 
     def look_up(self, name: Name, question: Question) -> tuple[Lookup, asyncio.Task[bool]] | None:
         """Start a look-up, unless one is under way or the key must be forwarded."""
@@ -62,7 +62,7 @@ class Cache:
         if entry is None or entry.lookup is not None:
             return None
         lookup = Lookup(entry, question, self.ram, self.catalog, self._filler)
-        return lookup, self._filler.spawn(lookup.run(self._fetcher, self._lower))
+        return lookup, self._filler.tasks.spawn(lookup.run(self._fetcher, self._lower))
 
     async def resolve(
         self, name: Name, question: Question, arrival: float, ttl: float, own: Lookup | None = None

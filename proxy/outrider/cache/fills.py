@@ -7,8 +7,8 @@ of its extents landed or withdrawn.
 import asyncio
 import time
 from collections import deque
-from collections.abc import Coroutine, Iterable
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Literal
 
 from outrider.cache.catalog import Catalog
 from outrider.cache.extents import Extent, Listener, Version
@@ -18,6 +18,7 @@ from outrider.cache.responses import describe
 from outrider.origin.connection import Response
 from outrider.origin.fetch import Fetcher, Kind
 from outrider.s3.errors import S3Error
+from outrider.tasks import Tasks
 
 # How long a key is forwarded after the origin answered it in a way that cannot be cached.
 UNUSABLE_SECONDS = 60.0
@@ -98,7 +99,7 @@ class Filler:
         self._catalog = catalog
         self._fetcher = fetcher
         self._lower = lower
-        self._tasks: set[asyncio.Task[bool]] = set()
+        self.tasks = Tasks()
 
     def start(
         self,
@@ -146,24 +147,12 @@ class Filler:
             extents.append(extent)
         return extents
 
-    def spawn(self, work: Coroutine[Any, Any, bool]) -> asyncio.Task[bool]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    async def close(self) -> None:
-        await asyncio.sleep(0)  # a task cancelled before its first step would never withdraw its claims
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
     def _launch(self, extents: list[Extent], stored: Stored | None, kind: Kind) -> asyncio.Task[bool]:
         for extent in extents:
             extent.source = "ram" if kind == "prefetch" else "disk" if stored else "origin"
         if stored:
-            return self.spawn(self._lift(extents[0], stored))
-        return self.spawn(self._fetch(Fill(self._ram, self._catalog, extents), kind))
+            return self.tasks.spawn(self._lift(extents[0], stored))
+        return self.tasks.spawn(self._fetch(Fill(self._ram, self._catalog, extents), kind))
 
     async def _fetch(self, fill: Fill, kind: Kind) -> bool:
         failure = None

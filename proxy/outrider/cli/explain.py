@@ -101,7 +101,6 @@ async def _parts(settings: Settings) -> AsyncIterator[Parts]:
     async def sweep() -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            fetcher.sweep(asyncio.get_running_loop().time())
             own.source.sweep()
 
     async with AsyncExitStack() as stack:

@@ -1,8 +1,8 @@
 """One HTTP/1.1 connection to the origin that receives object bytes straight into the cache's memory.
 
 aiohttp's client copies a body three times on its way there, and a cold scan shares its cores with the
-engine. So the cache's GETs and HEADs go over this, and everything else over aiohttp. llhttp does the
-parsing; only a body of known length bypasses it.
+engine. So the cache's GETs and HEADs go over this. llhttp does the parsing; only a body of known length
+bypasses it.
 
 Once `done` is set or `abort` has returned, the sink is never touched again.
 """
@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from typing import Protocol, cast
 
 import httptools
+
+from outrider.origin.pool import Pooled
 
 # S3 allows 8 KiB of headers on an object; an error's body is a few hundred bytes.
 MAX_HEAD = 64 << 10
@@ -45,11 +47,8 @@ class Sink(Protocol):
     def filled(self, count: int) -> None: ...
 
 
-class Connection(asyncio.BufferedProtocol):
+class Connection(Pooled):
     def __init__(self) -> None:
-        self.reusable = False
-        self.uses = 0
-        self.idle_since = 0.0
         self.received = 0  # body bytes of the current response
         self.response = Response(0.0)
         self._transport: asyncio.Transport | None = None
@@ -64,13 +63,15 @@ class Connection(asyncio.BufferedProtocol):
         self._keep_alive = False
         self._remaining: int | None = None  # None while llhttp frames the body
 
+    @property
+    def reusable(self) -> bool:
+        return self._transport is not None and self._done is None
+
     def send(
         self, request: bytes, bodiless: bool, accept: Callable[["Connection"], Sink | None]
     ) -> asyncio.Future[None]:
         """Send a request. `accept` is called with the head in `response`, and says where the body goes."""
         self._done = done = asyncio.get_running_loop().create_future()
-        self.reusable = False
-        self.uses += 1
         self.received = 0
         self.response = Response(time.monotonic())
         self._accept, self._bodiless, self._head, self._remaining = accept, bodiless, b"", None
@@ -195,8 +196,7 @@ class Connection(asyncio.BufferedProtocol):
     def _finish(self, error: Exception | None) -> None:
         done, self._done = self._done, None
         self._sink = self._space = self._accept = None
-        self.reusable = self._keep_alive and self._transport is not None
-        if not self.reusable and self._transport is not None:
+        if not self._keep_alive and self._transport is not None:
             self._transport.abort()
             self._transport = None
         if done is not None and not done.done():

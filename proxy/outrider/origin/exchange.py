@@ -9,72 +9,40 @@ Every failure is an OSError, and TimeoutError is one.
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
 import httptools
 
+from outrider.origin.pool import ConnectionPool, Pooled
 from outrider.origin.upstream import Signed, Upstream
 
 # S3 allows 8 KiB of metadata; other stores allow more.
 MAX_HEAD = 128 << 10
 # Under the 5 s after which the quickest common servers hang up. A write that met the hang-up would fail.
-IDLE_SECONDS = 4.0
-MAX_IDLE = 64
+_IDLE_SECONDS = 4.0
+_MAX_IDLE = 64
 # A reply holds at most two reads while its client is slow. Large ones are faster, so the size falls
 # only when so many exchanges are open that their sum would matter.
 _LARGE_READ, _SMALL_READ, _MANY = 256 << 10, 32 << 10, 32
 
 
-class Pool:
-    def __init__(self, upstream: Upstream, connect_timeout: float) -> None:
-        self._upstream = upstream
-        self._connect_timeout = connect_timeout
-        self._open: set[Exchange] = set()
-        self._idle: dict[Exchange, asyncio.TimerHandle] = {}
+class Exchanges(ConnectionPool["Exchange"]):
+    def __init__(self, upstream: Upstream, timeout: float) -> None:
+        super().__init__(lambda: Exchange(self._read_buffer), upstream, timeout, _IDLE_SECONDS, _MAX_IDLE)
         # Shared, because each read is parsed, and so copied, before the next begins.
         self._buffer = memoryview(bytearray(_LARGE_READ))
 
-    async def acquire(self, signed: Signed) -> "Exchange":
-        address = signed.host, signed.port
-        for exchange in reversed(self._idle):
-            if exchange.address == address and exchange.usable:
-                self._idle.pop(exchange).cancel()
-                return exchange
-        tls = self._upstream.ssl_context if signed.tls else None
-        async with asyncio.timeout(self._connect_timeout):
-            _, exchange = await asyncio.get_running_loop().create_connection(
-                lambda: Exchange(self, address), signed.host, signed.port, ssl=tls
-            )
-        self._open.add(exchange)
-        return exchange
-
-    def release(self, exchange: "Exchange", reuse: bool) -> None:
-        if reuse and exchange.usable and len(self._idle) < MAX_IDLE:
-            self._idle[exchange] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.drop, exchange)
-        else:
-            self.drop(exchange)
-
-    def drop(self, exchange: "Exchange") -> None:
-        self._open.discard(exchange)
-        if timer := self._idle.pop(exchange, None):
-            timer.cancel()
-        exchange.abort()
-
-    def close(self) -> None:
-        for exchange in list(self._open):
-            self.drop(exchange)
-
-    def read_buffer(self) -> memoryview:
-        return self._buffer if len(self._open) - len(self._idle) <= _MANY else self._buffer[:_SMALL_READ]
+    def _read_buffer(self) -> memoryview:
+        return self._buffer if self.busy <= _MANY else self._buffer[:_SMALL_READ]
 
 
-class Exchange(asyncio.BufferedProtocol):
+class Exchange(Pooled):
     """`status` is 0 until the reply's head has come. `fields` are as sent; `headers` by lower-case name."""
 
-    def __init__(self, pool: Pool, address: tuple[str, int]) -> None:
-        self.address = address
-        self._pool = pool
+    def __init__(self, read_buffer: Callable[[], memoryview]) -> None:
+        self._read_buffer = read_buffer
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         self._error: OSError | None = None
@@ -98,7 +66,7 @@ class Exchange(asyncio.BufferedProtocol):
         return self._complete and not self._pieces
 
     @property
-    def usable(self) -> bool:
+    def reusable(self) -> bool:
         return self.finished and self._keep_alive and self._error is None and not self._transport.is_closing()
 
     @property
@@ -108,10 +76,8 @@ class Exchange(asyncio.BufferedProtocol):
 
     def begin(self, method: str, signed: Signed, body: bytes = b"") -> None:
         self._reset(method)
-        lines = "".join([f"{name}: {value}\r\n" for name, value in signed.headers])
-        head = f"{method} {signed.target} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
         if not self.interrupted:
-            self._transport.writelines((head, body))
+            self._transport.writelines((signed.head(method), body))
 
     async def invitation(self, patience: float) -> bool:
         """Wait for 100 Continue or a reply. False if neither came, as from some servers they never do."""
@@ -202,7 +168,7 @@ class Exchange(asyncio.BufferedProtocol):
         self._wake()
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        self._buffer = self._pool.read_buffer()
+        self._buffer = self._read_buffer()
         return self._buffer
 
     def buffer_updated(self, nbytes: int) -> None:

@@ -46,6 +46,10 @@ class Signed(NamedTuple):
     target: str
     headers: list[tuple[str, str]]
 
+    def head(self, method: str) -> bytes:
+        lines = "".join([f"{name}: {value}\r\n" for name, value in self.headers])
+        return f"{method} {self.target} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
+
     @property
     def url(self) -> URL:
         host = f"[{self.host}]" if ":" in self.host else self.host

@@ -22,6 +22,7 @@ from outrider.policy import Policy
 from outrider.prefetch.ledger import Ticket
 from outrider.s3.names import Headers, Name
 from outrider.s3.ranges import ByteRange
+from outrider.tasks import Tasks
 
 # An entry that would go stale within this share of its TTL is revalidated ahead of the engine.
 _RENEW_SHARE = 0.4
@@ -41,7 +42,7 @@ class Pool:
         self._starting = 0
         self._gate = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._waiting: deque[asyncio.Future[None]] = deque()
-        self._workers: set[asyncio.Task[None]] = set()
+        self._workers = Tasks()
         self._requests = metrics.counter("outrider_prefetch_requests_total", "Prefetch requests made.")
         self.errors = metrics.counter("outrider_prefetch_errors_total", "Prefetch requests that failed.")
 
@@ -65,14 +66,10 @@ class Pool:
     def spawn(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
         """Run a worker, which the pool owns until it ends."""
         self._starting += 1
-        task = asyncio.create_task(self._run(work))
-        self._workers.add(task)
-        task.add_done_callback(self._workers.discard)
+        self._workers.spawn(self._run(work))
 
     async def close(self) -> None:
-        for worker in self._workers:
-            worker.cancel()
-        await asyncio.gather(*self._workers, return_exceptions=True)
+        await self._workers.close()
 
     async def bring(
         self, name: Name, carried: Headers, span: ByteRange | None, ticket: Ticket, checksums: bool = False

@@ -3,7 +3,6 @@
 Like all prefetch, a wrong hint costs requests and time, and changes no response.
 """
 
-import asyncio
 from collections import OrderedDict
 from itertools import count
 from typing import Any
@@ -22,6 +21,7 @@ from outrider.prefetch.metadata import MetadataSource
 from outrider.prefetch.pool import Pool
 from outrider.prefetch.tables import Tables
 from outrider.s3.names import Name
+from outrider.tasks import Tasks
 
 __all__ = ["HintError", "Hints"]
 
@@ -49,7 +49,7 @@ class Hints:
         self._jobs: dict[str, Job] = {}
         self._scans: list[HintedScan] = []
         self._ended: OrderedDict[str, dict[str, Any]] = OrderedDict()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._allowance = Allowance()
         self._lanes = Lanes(self._parts)
         self._ids = count(1)
@@ -75,8 +75,7 @@ class Hints:
         else:
             self._scans.append(job := HintedScan(id, client, survey, self._allowance))
         self._jobs[id] = job
-        self._tasks.add(job.task)
-        job.task.add_done_callback(self._tasks.discard)
+        self._tasks.adopt(job.task)
         return job.progress()
 
     def progress(self, id: str) -> dict[str, Any] | None:
@@ -114,7 +113,7 @@ class Hints:
         for job in self._jobs.values():
             job.end("cancelled")
         self._retire()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.close()
 
     def _retire(self) -> None:
         for job in [job for job in self._jobs.values() if job.outcome is not None]:

@@ -19,6 +19,7 @@ from outrider.metrics import Metrics
 from outrider.prefetch.tables.source import Source
 from outrider.s3.listings import Page
 from outrider.s3.names import Headers, Name
+from outrider.tasks import Tasks
 
 # Twice the size that Iceberg aims at for a manifest; a Delta checkpoint of this size names 100,000 files.
 MAX_FILE_BYTES = 16 << 20
@@ -46,7 +47,7 @@ class Loader:
         self._unsized = asyncio.Semaphore(UNSIZED_AT_ONCE)
         self._loading: dict[Name, asyncio.Task[Any]] = {}
         self._touching: dict[Name, asyncio.Task[None]] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Tasks()
         self._parsed: OrderedDict[tuple[Name, str], tuple[Any, int]] = OrderedDict()
         self._entries = 0
         self._parses = metrics.counter(
@@ -56,16 +57,12 @@ class Loader:
 
     def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         """A task that ends with `close`, and whose failure costs only a log line."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
+        task = self._tasks.spawn(work)
         task.add_done_callback(self._ended)
         return task
 
     async def close(self) -> None:
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
+        await self._tasks.close()
 
     def skip(self, reason: str, count: int = 1) -> None:
         self._metrics.counter(
@@ -164,7 +161,6 @@ class Loader:
                 self._entries -= self._parsed.popitem(last=False)[1][1]
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._errors.value += 1
             log.warning("walking a table's metadata failed", exc_info=error)

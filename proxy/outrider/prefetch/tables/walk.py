@@ -10,6 +10,7 @@ from outrider.prefetch.files import FileList
 from outrider.prefetch.tables.allowance import Allowance
 from outrider.prefetch.tables.loader import Loader
 from outrider.s3.names import Headers, Name
+from outrider.tasks import Tasks
 
 # Files handled between two turns of the event loop: about a millisecond.
 BATCH = 2000
@@ -30,7 +31,7 @@ class Walk:
         self.held = 0  # files whose names this keeps in memory
         self._owners = deletes  # shared by all walks, since a delete file's name does not tell its table
         self._deletes = Allowance()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     def read(self, name: Name) -> None:
         """Notes the engine's read of a file in the metadata folder."""
@@ -55,15 +56,11 @@ class Walk:
         self._deletes = Allowance()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self.loader.spawn(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._tasks.adopt(self.loader.spawn(work))
 
     def end(self) -> None:
         self.forget_deletes()
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
 
     async def gather(self, files: Iterable[DataFile]) -> list[FileList]:
         """The files as one list for each bucket, the longest first."""

@@ -4,41 +4,39 @@ A small reply or a listing is held until it is whole, so a fault anywhere in it 
 object streams; if it is cut, the rest is asked for by range, pinned to the same ETag.
 """
 
-import asyncio
-import random
 import ssl
 import time
 
 from aiohttp import web
 
-from outrider.origin.exchange import Exchange, Pool
+from outrider.origin.exchange import Exchange, Exchanges
+from outrider.origin.retries import MAX_RESENDS, back_off, is_transient
 from outrider.s3 import operations
 from outrider.s3.documents import MAX_DOCUMENT
-from outrider.s3.errors import S3Error, error_code
+from outrider.s3.errors import S3Error
 from outrider.s3.listings import parse_listing
 from outrider.s3.ranges import ByteRange, parse_content_range
 from outrider.s3.requests import S3Request
-from outrider.server.forwarding import MAX_RESENDS, Forwarding, Room
-from outrider.server.replies import SMALL, ClientGone, Reply
+from outrider.server.forward.relay import SMALL, ClientGone, Relay
+from outrider.server.forward.shared import Forwarding, Room
 
-# If 15% of attempts fail, one request in four million fails eight times. The pauses add up to about 1 s.
+# If 15% of attempts fail, one request in four million fails eight times. The pauses add up to about 1.5 s.
 MAX_ATTEMPTS = 8
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.025, 1.0
 # Each stall doubles the time allowed, since a listing can be slow without being stuck.
 _MAX_STALLS = 3
-_TRANSIENT_STATUSES = (500, 502, 503, 504)
-_TRANSIENT_CODES = ("SlowDown", "RequestTimeout")
 
 
 class ForwardedRead:
-    def __init__(self, shared: Forwarding, pool: Pool, http: web.BaseRequest, request: S3Request) -> None:
+    def __init__(
+        self, shared: Forwarding, pool: Exchanges, http: web.BaseRequest, request: S3Request
+    ) -> None:
         self._shared = shared
         self._pool = pool
         self._http = http
         self._request = request
         self._listing = operations.is_object_listing(request)
         self._failures = self._stalls = self._resends = 0
-        self._reply: Reply | None = None
+        self._reply: Relay | None = None
         # For a streaming object that can be resumed: its ETag, and the next byte, end and size.
         self._etag = ""
         self._at = self._end = self._size = 0
@@ -47,10 +45,10 @@ class ForwardedRead:
     def _timeout(self) -> float:
         return self._shared.settings.origin_timeout * (1 << self._stalls)
 
-    async def run(self) -> Reply:
+    async def run(self) -> Relay:
         try:
             while not await self._attempt():
-                self._shared.retries.value += 1
+                self._shared.traffic.retries.value += 1
         except (OSError, S3Error, ClientGone) as error:
             if self._reply is None:
                 if isinstance(error, OSError):
@@ -73,16 +71,13 @@ class ForwardedRead:
             if not self._may_retry() or hopeless:
                 raise
         # The first failure is often just a pooled connection that the origin had closed.
-        if self._failures > 1:
-            await asyncio.sleep(
-                random.uniform(0, min(_FIRST_PAUSE * 2 ** (self._failures - 1), _LONGEST_PAUSE))
-            )
+        await back_off(self._failures - 1)
         if self._http.transport is None:
             raise ConnectionResetError("the client has gone")
         return False
 
     def _may_retry(self) -> bool:
-        self._shared.errors.value += 1
+        self._shared.traffic.errors.value += 1
         self._failures += 1
         return self._failures < MAX_ATTEMPTS and self._stalls < _MAX_STALLS
 
@@ -101,7 +96,7 @@ class ForwardedRead:
         sent = time.monotonic()
         exchange = await self._pool.acquire(signed)
         try:
-            shared.requests.value += 1
+            shared.traffic.requests.value += 1
             exchange.begin(request.method, signed)
             await exchange.reply(self._timeout)
             resuming = self._reply is not None and exchange.status == 206
@@ -113,7 +108,7 @@ class ForwardedRead:
             else:
                 if self._listing and exchange.status == 200:
                     self._report_listing(held if exchange.finished else None, sent)
-                self._reply = Reply(
+                self._reply = Relay(
                     self._http, exchange.status, exchange.fields, shared.settings.client_timeout
                 )
                 if exchange.finished:
@@ -129,7 +124,7 @@ class ForwardedRead:
                 # An attempt that makes headway has not failed, or no long download would survive.
                 self._failures = self._stalls = 0
         finally:
-            self._pool.release(exchange, reuse=True)
+            self._pool.release(exchange)
 
     async def _gather(self, exchange: Exchange, room: Room) -> bytes:
         """The whole body if it may be held, else its beginning."""
@@ -142,11 +137,11 @@ class ForwardedRead:
 
     async def _read(self, exchange: Exchange) -> bytes:
         data = await exchange.read(self._timeout)
-        self._shared.received.value += len(data)
+        self._shared.traffic.received.value += len(data)
         return data
 
     async def _worth_repeating(self, exchange: Exchange, body: bytes) -> bool:
-        if exchange.status in _TRANSIENT_STATUSES or error_code(body) in _TRANSIENT_CODES:
+        if is_transient(exchange.status, body):
             return self._may_retry()
         self._resends += 1
         return self._resends <= MAX_RESENDS and await self._shared.upstream.recover(

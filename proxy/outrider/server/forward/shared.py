@@ -6,16 +6,15 @@ from typing import Protocol
 
 from outrider.config import Settings
 from outrider.metrics import Metrics
+from outrider.origin.traffic import Traffic
 from outrider.origin.upstream import Signed, Upstream
 from outrider.s3 import sigv4
 from outrider.s3.listings import Page
 from outrider.s3.requests import PRESIGNING, S3Request
-from outrider.server.replies import HOP_BY_HOP, SMALL
+from outrider.server.forward.relay import HOP_BY_HOP, SMALL
 
 # For all listings and batch deletes that are held whole: about eighty full pages of ordinary keys.
 DOCUMENT_BUDGET = 24 << 20
-# A wrong region and expired credentials may each cost one resend.
-MAX_RESENDS = 3
 
 _NOT_FORWARDED = HOP_BY_HOP | {
     *("host", "content-length", "expect", "date", "cookie", "authorization"),
@@ -61,14 +60,7 @@ class Forwarding:
         self.witness = witness
         self.free = DOCUMENT_BUDGET
         self.unasked_until = 0.0  # until when uploads go without Expect: 100-continue
-        self.requests = metrics.counter(
-            "outrider_origin_requests_total", "Requests sent to the origin.", kind="forward"
-        )
-        self.received = metrics.counter(
-            "outrider_origin_bytes_total", "Body bytes received from the origin.", kind="forward"
-        )
-        self.retries = metrics.counter("outrider_origin_retries_total", "Origin requests that were retries.")
-        self.errors = metrics.counter("outrider_origin_errors_total", "Origin requests that failed.")
+        self.traffic = Traffic.of("forward", metrics)
 
     @contextmanager
     def room(self) -> Iterator[Room]:

@@ -13,7 +13,8 @@ from collections.abc import Collection
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from outrider.origin.exchange import Exchange, Pool
+from outrider.origin.exchange import Exchange, Exchanges
+from outrider.origin.retries import MAX_RESENDS
 from outrider.policy import Policy
 from outrider.s3 import operations
 from outrider.s3.documents import MAX_DOCUMENT, deleted_keys
@@ -21,8 +22,8 @@ from outrider.s3.errors import S3Error, error_code
 from outrider.s3.payloads import Payload
 from outrider.s3.requests import S3Request
 from outrider.server.access import Grant, check_allowed
-from outrider.server.forwarding import MAX_RESENDS, Forwarding, Room
-from outrider.server.replies import SMALL, ClientGone, Reply
+from outrider.server.forward.relay import SMALL, ClientGone, Relay
+from outrider.server.forward.shared import Forwarding, Room
 
 # A copy or a completion can take minutes, and a write that is given up on cannot be tried again.
 PATIENCE = 300.0
@@ -37,7 +38,7 @@ class ForwardedWrite:
     def __init__(
         self,
         shared: Forwarding,
-        pool: Pool,
+        pool: Exchanges,
         policy: Policy,
         http: web.BaseRequest,
         request: S3Request,
@@ -55,9 +56,9 @@ class ForwardedWrite:
         self._sent = False  # all of it has
         self._open_keys: Collection[str] = ()
         self._bucket_wide = False
-        self._reply: Reply | None = None
+        self._reply: Relay | None = None
 
-    async def run(self) -> Reply:
+    async def run(self) -> Relay:
         if self._expects and self._http.version >= (1, 1) and self._http.transport is not None:
             self._http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         with self._shared.room() as room:
@@ -67,7 +68,7 @@ class ForwardedWrite:
                     if await self._exchange(may_resend=resends < MAX_RESENDS):
                         break
             except (OSError, ClientGone) as error:
-                self._shared.errors.value += isinstance(error, OSError)
+                self._shared.traffic.errors.value += isinstance(error, OSError)
                 if self._reply is None:
                     raise self._shared.upstream.unreachable(error) from None
                 self._end(certain=False)
@@ -124,7 +125,7 @@ class ForwardedWrite:
         signed = await shared.sign(request, self._framing(asks_first), self._payload.hash)
         exchange = await self._pool.acquire(signed)
         try:
-            shared.requests.value += 1
+            shared.traffic.requests.value += 1
             self._sent = self._body is not None
             exchange.begin(request.method, signed, self._body or b"")
             if asks_first and not await exchange.invitation(_INVITATION):
@@ -138,7 +139,7 @@ class ForwardedWrite:
             refusal = b""
             while not exchange.finished and len(refusal) <= SMALL:
                 refusal += await self._read(exchange)
-            shared.errors.value += exchange.status >= 500
+            shared.traffic.errors.value += exchange.status >= 500
             recovered = await shared.upstream.recover(
                 request.bucket, exchange.status, exchange.headers, refusal
             )
@@ -218,12 +219,12 @@ class ForwardedWrite:
 
     async def _read(self, exchange: Exchange) -> bytes:
         data = await exchange.read(PATIENCE)
-        self._shared.received.value += len(data)
+        self._shared.traffic.received.value += len(data)
         return data
 
     async def _relay(self, exchange: Exchange, data: bytes) -> None:
         """Stream the reply, since a slow copy or completion sends spaces to keep its client waiting."""
-        reply = Reply(self._http, exchange.status, exchange.fields, self._shared.settings.client_timeout)
+        reply = Relay(self._http, exchange.status, exchange.fields, self._shared.settings.client_timeout)
         self._reply = reply
         failed = exchange.status >= 500
         if 400 <= exchange.status < 500 and not self._request.key:

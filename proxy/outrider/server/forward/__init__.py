@@ -4,16 +4,14 @@ from aiohttp import web
 
 from outrider.config import Settings
 from outrider.metrics import Metrics
-from outrider.origin.exchange import Pool
+from outrider.origin.exchange import Exchanges
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.s3.requests import S3Request
 from outrider.server.access import Grant
-from outrider.server.forward_reads import ForwardedRead
-from outrider.server.forward_writes import ForwardedWrite
-from outrider.server.forwarding import Forwarding, Witness
-
-__all__ = ["Forwarder", "Witness"]
+from outrider.server.forward.reads import ForwardedRead
+from outrider.server.forward.shared import Forwarding, Witness
+from outrider.server.forward.writes import ForwardedWrite
 
 
 class Forwarder:
@@ -23,10 +21,10 @@ class Forwarder:
         self._shared = Forwarding(settings, upstream, metrics, witness)
         self._policy = policy
         # Apart, so that a write never inherits a connection that the origin closed after a failed read.
-        self._reads = Pool(upstream, settings.origin_timeout)
-        self._writes = Pool(upstream, settings.origin_timeout)
+        self._reads = Exchanges(upstream, settings.origin_timeout)
+        self._writes = Exchanges(upstream, settings.origin_timeout)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._reads.close()
         self._writes.close()
 

@@ -17,7 +17,7 @@ class ClientGone(Exception):
     """The client hung up, or stopped reading for too long."""
 
 
-class Reply(web.StreamResponse):
+class Relay(web.StreamResponse):
     """aiohttp would invent a Content-Type, and drop header bytes that are not UTF-8."""
 
     def __init__(

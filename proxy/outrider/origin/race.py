@@ -1,0 +1,163 @@
+"""One attempt at a transfer: a request, and a second beside it if the first is slow to be answered.
+
+The first head wins. The other request is aborted then, so only the winner ever sees the sink.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from outrider.metrics import Counter, Histogram
+from outrider.origin.connection import BrokenResponseError, Connection, Response, Sink
+from outrider.origin.pace import Pace
+from outrider.origin.pool import ConnectionPool
+from outrider.origin.upstream import Upstream
+
+
+class Resource(Protocol):
+    """Where a request goes; `path` and `query` are encoded."""
+
+    @property
+    def bucket(self) -> str: ...
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def query(self) -> str: ...
+
+
+class Transfer(Protocol):
+    """One thing to fetch. It is asked for its headers before each attempt, so it can resume."""
+
+    @property
+    def name(self) -> Resource: ...
+
+    def headers(self) -> Iterable[tuple[str, str]]: ...
+
+    def accept(self, response: Response) -> Sink | None:
+        """Given a 2xx head, say where the body goes; None drops it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    """What every race shares."""
+
+    upstream: Upstream
+    connections: ConnectionPool[Connection]
+    pace: Pace
+    timeout: float
+    hedging: bool
+    hedges: Counter
+    seconds: Histogram
+
+
+class _OutrunError(Exception):
+    """The other request of a hedged pair was answered first."""
+
+
+class _StalledError(BrokenResponseError):
+    pass
+
+
+class Race:
+    __slots__ = (
+        "_answered", "_hedge", "_method", "_requests", "_runners", "_track", "_transfer", "_winner",
+        "received",
+    )  # fmt: skip
+
+    def __init__(self, track: Track, method: str, transfer: Transfer, requests: Counter) -> None:
+        self._track = track
+        self._method = method
+        self._transfer = transfer
+        self._requests = requests
+        self._runners: list[Connection] = []
+        self._winner: Connection | None = None
+        self._hedge: asyncio.Task[Response] | None = None
+        self._answered = 0.0
+        self.received = 0  # bytes that reached the sink, even if the race then failed
+
+    async def run(self) -> Response:
+        """The winner's response, of any status. Raises OSError, or whatever the transfer does."""
+        track, loop = self._track, asyncio.get_running_loop()
+        timer = loop.call_later(track.pace.hedge_delay, self._send_hedge) if track.hedging else None
+        try:
+            return await self._request()
+        except (_OutrunError, OSError):
+            if self._hedge is None:
+                raise
+            with suppress(_OutrunError):
+                return await self._hedge
+            raise
+        finally:
+            if timer is not None:
+                timer.cancel()
+            for runner in self._runners:
+                runner.abort()
+            if self._hedge is not None:
+                self._hedge.cancel()
+                self._hedge.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    def _send_hedge(self) -> None:
+        pace = self._track.pace
+        if self._winner is None and not pace.throttle(time.monotonic()) and pace.take_hedge():
+            self._track.hedges.value += 1
+            self._hedge = asyncio.create_task(self._request())
+
+    async def _request(self) -> Response:
+        track, name = self._track, self._transfer.name
+        signed = await track.upstream.sign(
+            self._method, name.bucket, name.path, name.query, self._transfer.headers()
+        )
+        request = signed.head(self._method)
+        while True:
+            connection = await track.connections.acquire(signed)
+            try:
+                if self._winner is not None:
+                    raise _OutrunError
+                await self._exchange(connection, request)
+                return connection.response
+            except BrokenResponseError as error:
+                # The origin may close an idle connection just as it is used; that is no failure.
+                if not connection.was_idle or connection.response.status or isinstance(error, _StalledError):
+                    raise
+            finally:
+                track.connections.release(connection)
+
+    async def _exchange(self, connection: Connection, request: bytes) -> None:
+        track, loop = self._track, asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def watch(seen: int) -> None:
+            nonlocal timer
+            if connection.received == seen:
+                connection.abort(_StalledError(f"the origin sent nothing for {track.timeout:g} s"))
+            else:
+                timer = loop.call_later(track.timeout, watch, connection.received)
+
+        timer = loop.call_later(track.timeout, watch, 0)
+        self._requests.value += 1
+        self._runners.append(connection)
+        try:
+            await connection.send(request, self._method == "HEAD", self._accept)
+        finally:
+            timer.cancel()
+            self._runners.remove(connection)
+            if self._winner is connection:
+                self.received = connection.received
+                waited = self._answered - connection.response.sent
+                track.seconds.observe(waited)
+                track.pace.answered(waited)
+                track.pace.transferred(connection.received, time.monotonic() - self._answered)
+
+    def _accept(self, connection: Connection) -> Sink | None:
+        self._winner = connection
+        self._answered = time.monotonic()
+        for runner in self._runners:
+            if runner is not connection:
+                runner.abort(_OutrunError())
+        response = connection.response
+        return self._transfer.accept(response) if response.status < 300 else None
