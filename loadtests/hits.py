@@ -68,6 +68,10 @@ def reads_of(files: int, size: int, step: int) -> list[Read]:
     return [(target, f"bytes={at}-{at + size - 1}") for target in targets for at in range(0, SPAN, step)]
 
 
+def shuffled(reads: list[Read]) -> list[Read]:
+    return random.Random(0).sample(reads, len(reads))
+
+
 def fetch(port: int, reads: list[Read], connections: int = 4) -> int:
     """Read each range once, and return the bytes received."""
 
@@ -107,7 +111,7 @@ class Hits:
             self._servers("--ram", "32MiB", "--disk-dir", folder, "--disk", "2GiB") as servers,
         ):
             reads = reads_of(12, MIB, MIB)
-            self._fill(servers, reads)
+            self._fill(servers, shuffled(reads))  # In order, each pass would be read ahead of, past SPAN.
             before = servers["Outrider"].metrics()
             yield from self._hits("disk hits of 1 MiB", servers, reads, MIB)
             after = servers["Outrider"].metrics()
@@ -195,7 +199,7 @@ class Hits:
                 raise Failed(f"{name} still misses after ten passes")
 
     def _hits(self, case: str, servers: dict[str, Proxy], reads: list[Read], size: int) -> Figures:
-        reads = random.Random(0).sample(reads, len(reads))
+        reads = shuffled(reads)
         for _ in range(self._rounds):
             for name, server in servers.items():
                 self._store.reset()

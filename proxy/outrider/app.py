@@ -3,9 +3,8 @@
 import asyncio
 import gc
 import time
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack, suppress
-from typing import Any, Self
+from contextlib import AsyncExitStack
+from typing import Self
 
 from outrider.cache.core import Cache
 from outrider.cache.disk import DiskTier
@@ -23,7 +22,11 @@ from outrider.server.access import Access
 from outrider.server.admin import AdminServer
 from outrider.server.forward import Forwarder
 from outrider.server.front import Front
+from outrider.server.listener import Listener
+from outrider.server.reads import ReadPath
+from outrider.server.records import Records
 from outrider.server.witness import CatalogWitness
+from outrider.tasks import Tasks
 
 _SWEEP_SECONDS = 0.5
 # At the default of 700, a cold scan collects every few requests and finds almost nothing.
@@ -33,6 +36,7 @@ _GC_THRESHOLD = 10_000
 class Sidecar:
     """`async with Sidecar(settings)` serves until the block ends, then drains."""
 
+    listener: Listener
     address: Address
     admin_address: Address
 
@@ -86,11 +90,16 @@ class Sidecar:
         admin.add_routes(hints.routes(self.prefetcher.hints, enabled=settings.prefetch))
         self.admin_address = await admin.start()
         stack.push_async_callback(admin.close)
-        front = Front(settings, self.policy, self._access, cache, forwarder, prefetcher, self.metrics)
-        self.address = await front.start()
-        stack.push_async_callback(front.drain)
+        path = ReadPath(settings, cache, prefetcher, self.metrics)
+        records = Records(settings.access_log, self.metrics)
+        front = Front(settings, self.policy, self._access, path, forwarder, records)
+        self.listener = listener = Listener(settings, front.begin, self.metrics)
+        self.address = await listener.start()
+        stack.push_async_callback(listener.drain)
         stack.callback(setattr, self, "ready", False)
-        _own(stack, self._keep_house())
+        housekeeping = Tasks()
+        stack.push_async_callback(housekeeping.close)
+        housekeeping.spawn(self._keep_house())
 
     async def _keep_house(self) -> None:
         await self.cache.ram.map_ahead()
@@ -108,14 +117,3 @@ class Sidecar:
             self.cache.ram.sweep()
             self.prefetcher.sweep(now)
             await self.cache.ram.map_ahead()
-
-
-def _own(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
-    task = asyncio.create_task(work)
-
-    async def stop() -> None:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-
-    stack.push_async_callback(stop)

@@ -1,16 +1,17 @@
-"""One client connection: aiohttp's handler, with two additions for the cached read path.
+"""One client connection: aiohttp's handler, with a short cut for reads that the cache answers.
 
-A request that arrives on an idle connection is offered to the front end at once, before aiohttp builds
-a request object and a task for it; a hit is answered there. And object bytes go from the cache's memory
-straight to the socket. The transport never holds a view of that memory, so it can be reused at any time,
-and a client that stops reading holds none of it.
+A request that arrives while no other is under way is offered to the front end at once. aiohttp's request
+loop sleeps on, and builds no request object, unless the request is to be forwarded or refused.
+
+Object bytes go from the cache's memory straight to the socket. The transport never holds a view of that
+memory, so it can be reused at any time, and a client that stops reading holds none of it.
 """
 
 import asyncio
 import os
 import socket
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, cast
 
 from aiohttp import web
 from aiohttp.http import HttpVersion11, RawRequestMessage
@@ -18,9 +19,7 @@ from aiohttp.streams import EMPTY_PAYLOAD
 from aiohttp.web_protocol import RequestHandler
 
 from outrider.s3.errors import S3Error
-
-if TYPE_CHECKING:
-    from outrider.server.front import Exchange
+from outrider.tasks import Tasks
 
 # When the socket is full, this much is copied to the transport, whose draining says when to go on.
 _PROBE = 4 << 10
@@ -30,24 +29,59 @@ _TLS_PIECE = 64 << 10
 MAX_BUFFERS = 1000
 
 
-class Answerer(Protocol):
-    def begin(self, client: "ClientConnection", message: RawRequestMessage) -> "Exchange | None":
-        """Start on a request. None means that it has been answered in full."""
+class Unfinished(Protocol):
+    """A request that could not be answered at once."""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the cache has a reply under way."""
+
+    async def finish(self) -> bool:
+        """Send the rest of that reply. False if there is none, or it gave up before its first byte."""
+
+    async def respond(self, http: web.BaseRequest) -> web.StreamResponse:
+        """Answer through aiohttp instead."""
+
+
+# Starts on a request. None means that it has been answered in full.
+Begin = Callable[["ClientConnection", RawRequestMessage], Unfinished | None]
+
+
+class Door(Protocol):
+    replies: Tasks
 
     def admit(self, client: "ClientConnection") -> None: ...
 
     def part(self, client: "ClientConnection") -> None: ...
 
 
-class ClientConnection(RequestHandler):
-    __slots__ = ("_answerer", "_drained", "_socket", "begun")
+class Written(web.StreamResponse):
+    """Tells aiohttp that the response is already on the socket."""
 
-    def __init__(self, server: web.Server, answerer: Answerer, **options: Any) -> None:
+    def __init__(self, keep_alive: bool) -> None:
+        super().__init__()
+        self._keep_alive = keep_alive
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        return None
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        return None
+
+
+class ClientConnection(RequestHandler):
+    __slots__ = ("_at_rest", "_begin", "_begun", "_door", "_drained", "_socket", "draining", "turned_away")
+
+    def __init__(self, server: web.Server, door: Door, begin: Begin, **options: Any) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
-        self._answerer = answerer
+        self._door = door
+        self._begin = begin
         self._socket = -1
         self._drained: asyncio.Future[None] | None = None
-        self.begun: Exchange | None = None
+        self._begun: Unfinished | None = None
+        self._at_rest = True  # no request is under way, though the request loop may not be waiting yet
+        self.draining = False  # the response under way is its last
+        self.turned_away = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -55,16 +89,19 @@ class ClientConnection(RequestHandler):
             self._socket = cast(socket.socket, transport.get_extra_info("socket")).fileno()
             # So `writing_paused` is true whenever the transport holds any byte.
             cast(asyncio.Transport, transport).set_write_buffer_limits(0)
-        self._answerer.admit(self)
+        self._door.admit(self)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self._answerer.part(self)
+        self._door.part(self)
         self._wake()
 
     @property
     def idle(self) -> bool:
-        return self._waiter is not None and not self._waiter.done()
+        return self._at_rest if self._waiter is None else not self._waiter.done()
+
+    def closes_after(self, message: RawRequestMessage) -> bool:
+        return message.should_close or self.draining or message.version != HttpVersion11
 
     def force_close(self) -> None:
         if self.transport is not None and self._paused:
@@ -77,36 +114,42 @@ class ClientConnection(RequestHandler):
         self._wake()
 
     def data_received(self, data: bytes) -> None:
-        waiter = self._waiter
-        # A first request may come before the request loop has begun to wait.
-        if waiter.done() if waiter is not None else self._request_count:
+        if not self.idle:
             return super().data_received(data)
-        self._waiter = None  # the request loop sleeps on, unless it turns out to be needed
+        waiter, self._waiter = self._waiter, None
         try:
             super().data_received(data)
         finally:
             self._waiter = waiter
-        messages = self._messages
-        if not messages:
+        if not self._messages:
             return None
-        message, payload = messages[0]
+        self._at_rest = False
+        message, payload = self._messages[0]
         if (
-            len(messages) == 1
-            and payload is EMPTY_PAYLOAD
+            payload is EMPTY_PAYLOAD
             and isinstance(message, RawRequestMessage)
-            and message.version == HttpVersion11
-            and not (message.should_close or message.upgrade)
+            and not (message.upgrade or self.closes_after(message))
         ):
-            self.begun = self._answerer.begin(self, message)
-            if self.begun is None:
-                assert self._parser is not None
-                messages.clear()
-                self._parser.message_consumed()
-                self._next_keepalive_close_time = self._loop.time() + self._keepalive_timeout
+            self._begun = begun = self._begin(self, message)
+            if begun is None:
+                self._answered()
+            elif begun.waiting and waiter is not None:
+                self._waiter = None  # nothing may wake the request loop until this reply has ended
+                self._door.replies.spawn(self._finish(begun, waiter))
                 return None
-        if waiter is not None and not waiter.done():
-            waiter.set_result(None)
-        return None
+        return self._call_request_loop()
+
+    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        """What the request loop calls, for a request that the short cut left or never saw."""
+        begun, self._begun = self._begun or self._begin(self, http._message), None
+        if begun is None or await begun.finish():
+            response: web.StreamResponse = Written(not self.closes_after(http._message))
+            self._at_rest = bool(response.keep_alive) and not self._messages
+            return response
+        response = await begun.respond(http)
+        if self.draining:
+            response.force_close()
+        return response
 
     def handle_error(
         self,
@@ -166,6 +209,33 @@ class ClientConnection(RequestHandler):
     def abort(self) -> None:
         if self.transport is not None:
             self.transport.abort()
+
+    async def _finish(self, begun: Unfinished, waiter: asyncio.Future[None]) -> None:
+        try:
+            if await begun.finish():
+                self._begun = None
+                self._answered()
+                if self.draining:
+                    self.force_close()
+        finally:
+            self._waiter = waiter
+            if self._force_close:
+                waiter.cancel()
+        self._call_request_loop()
+
+    def _answered(self) -> None:
+        """Do what the request loop would have done for the first request in its queue."""
+        self._messages.popleft()
+        self._at_rest = not self._messages
+        if self._parser is not None:
+            self._parser.message_consumed()
+            self._next_keepalive_close_time = closing = self._loop.time() + self._keepalive_timeout
+            if self._keepalive_handle is None:
+                self._keepalive_handle = self._loop.call_at(closing, self._process_keepalive)
+
+    def _call_request_loop(self) -> None:
+        if self._messages and self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
 
     def _wake(self) -> None:
         if self._drained is not None and not self._drained.done():

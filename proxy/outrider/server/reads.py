@@ -6,14 +6,14 @@ bytes of the body are at hand, so most failures can still be answered properly.
 """
 
 import time
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 from outrider.cache.core import TINY_READ, WINDOW, Cache
 from outrider.cache.extents import Extent, Tier, Version
 from outrider.cache.fills import VersionLostError
 from outrider.cache.lookups import Lookup, Question
-from outrider.metrics import Counter, Metrics
+from outrider.config import Settings
+from outrider.metrics import Metrics
 from outrider.origin.connection import Response
 from outrider.origin.pace import MAX_PART
 from outrider.s3.requests import Read
@@ -39,16 +39,22 @@ class Observer(Protocol):
         """A read, or the next stretch of a long one, is being served. A HEAD has an empty range."""
 
 
-@dataclass(frozen=True, slots=True)
 class ReadPath:
     """What every reply shares."""
 
-    cache: Cache
-    observer: Observer | None
-    client_timeout: float
-    trust_if_match: bool
-    hits: dict[Tier, Counter]
-    bytes_sent: dict[Tier, Counter]
+    def __init__(self, settings: Settings, cache: Cache, observer: Observer | None, metrics: Metrics) -> None:
+        self.cache = cache
+        self.observer = observer
+        self.client_timeout = settings.client_timeout
+        self.trust_if_match = settings.trust_if_match
+        hits = "Reads answered without the origin, by the slowest tier that they used."
+        self.hits = {
+            tier: metrics.counter("outrider_cache_hits_total", hits, tier=tier) for tier in ("ram", "disk")
+        }
+        sent = "Object bytes sent to clients, by where the read found them."
+        self.bytes_sent = {
+            tier: metrics.counter("outrider_cache_bytes_total", sent, tier=tier) for tier in get_args(Tier)
+        }
 
     def answer_small(self, client: ClientConnection, read: Read, ttl: float, now: float) -> int:
         """Answer a small range within one extent that has been read before, and return its length.
@@ -79,19 +85,6 @@ class ReadPath:
         return count
 
 
-def tier_counters(metrics: Metrics) -> tuple[dict[Tier, Counter], dict[Tier, Counter]]:
-    tiers: tuple[Tier, ...] = ("ram", "disk", "origin")
-    hits = (
-        "outrider_cache_hits_total",
-        "Reads answered without the origin, by the slowest tier that they used.",
-    )
-    sent = "outrider_cache_bytes_total", "Object bytes sent to clients, by where the read found them."
-    return (
-        {tier: metrics.counter(*hits, tier=tier) for tier in tiers[:2]},
-        {tier: metrics.counter(*sent, tier=tier) for tier in tiers},
-    )
-
-
 class Reply:
     __slots__ = (
         "_asked", "_client", "_closing", "_end", "_head", "_lookup", "_path", "_position", "_read", "_start",
@@ -120,6 +113,10 @@ class Reply:
     @property
     def sent(self) -> int:
         return self._position - self._start
+
+    @property
+    def outcome(self) -> Literal["hit", "miss"]:
+        return "miss" if self.served is heads.MISS else "hit"
 
     def begin(self) -> bool:
         """Do all that needs no waiting. True if that was everything."""

@@ -1,0 +1,52 @@
+"""What is kept of each request on the S3 port: its count, its time, and perhaps a line of the access log."""
+
+import time
+from typing import Any, Literal, get_args
+
+import structlog
+
+from outrider.metrics import Metrics
+from outrider.s3.requests import S3Request
+
+Served = Literal["hit", "miss", "forwarded", "refused"]
+
+_METHODS = ("GET", "HEAD", "PUT", "POST", "DELETE", "other")
+
+
+class Records:
+    def __init__(self, access_log: bool, metrics: Metrics) -> None:
+        self._log = structlog.get_logger() if access_log else None
+        self._requests = {
+            (method, served): metrics.counter(
+                "outrider_requests_total", "Requests on the S3 port.", method=method, served=served
+            )
+            for method in _METHODS
+            for served in get_args(Served)
+        }
+        self._seconds = {
+            served: metrics.histogram("outrider_request_seconds", "Time to a response's end.", served=served)
+            for served in get_args(Served)
+        }
+
+    def add(
+        self,
+        method: str,
+        request: S3Request | None,
+        served: Served,
+        status: int,
+        arrival: float,
+        sent: int | None,
+    ) -> None:
+        seconds = time.monotonic() - arrival
+        (self._requests.get((method, served)) or self._requests["other", served]).value += 1
+        self._seconds[served].observe(seconds)
+        if self._log is not None:
+            # Never the query: a presigned one is a credential.
+            fields: dict[str, Any] = {"method": method, "status": status, "served": served, "bytes": sent}
+            if request is not None:
+                fields |= {
+                    "bucket": request.bucket,
+                    "key": request.key,
+                    "range": request.headers.get("Range"),
+                }
+            self._log.info("request", **fields, seconds=round(seconds, 6))
