@@ -7,9 +7,8 @@ allocation is one run where one fits and several otherwise, so free memory is al
 import ctypes
 import mmap
 import sys
+from bisect import bisect_left, insort
 from contextlib import suppress
-
-from sortedcontainers import SortedList
 
 PAGE = 4096
 Run = tuple[int, int]  # offset, length
@@ -31,7 +30,7 @@ class Arena:
             with suppress(OSError):  # a kernel without huge pages
                 self._mapping.madvise(mmap.MADV_HUGEPAGE)
         self._memory = memoryview(self._mapping)
-        self._by_length = SortedList()
+        self._by_length: list[tuple[int, int]] = []  # the free runs, as (length, start), in order
         self._length_at: dict[int, int] = {}
         self._start_before: dict[int, int] = {}
         self._add(0, self.size)
@@ -43,9 +42,9 @@ class Arena:
         self.free -= need
         runs = []
         while need:
-            fit = min(self._by_length.bisect_left((need, 0)), len(self._by_length) - 1)
-            length, start = self._by_length[fit]
-            self._remove(start, length)
+            fit = bisect_left(self._by_length, (need, 0))
+            length, start = self._by_length.pop(fit if fit < len(self._by_length) else -1)
+            del self._length_at[start], self._start_before[start + length]
             if length > need:
                 self._add(start + need, length - need)
                 length = need
@@ -89,10 +88,10 @@ class Arena:
             )
 
     def _add(self, start: int, length: int) -> None:
-        self._by_length.add((length, start))
+        insort(self._by_length, (length, start))
         self._length_at[start] = length
         self._start_before[start + length] = start
 
     def _remove(self, start: int, length: int) -> None:
-        self._by_length.remove((length, start))
+        del self._by_length[bisect_left(self._by_length, (length, start))]
         del self._length_at[start], self._start_before[start + length]

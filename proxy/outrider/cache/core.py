@@ -107,9 +107,13 @@ class Cache:
 
     def demand(self, version: Version, start: int, end: int, urgent: bool) -> bool:
         """Get a range on its way for a client, without waiting. True if none of it needs the origin."""
+        extents = version.within(start, end)
+        if not extents and (stored := version.stored_at(start)) is not None and end <= stored.end:
+            self._filler.lift(version, stored, urgent, None, at_once=urgent)  # the usual hit on the disk
+            return True
         local = True
         covered = 0
-        for extent in version.within(start, end):
+        for extent in extents:
             covered += min(end, extent.end) - max(start, extent.start)
             if extent.listener is not None:
                 extent.listener.wanted(extent)
@@ -120,9 +124,7 @@ class Cache:
             local = local and (extent.reads > 0 or extent.source != "origin")
         if covered == end - start:
             return local
-        local = local and all(
-            stored for gap in version.gaps(start, end) for *_, stored in version.sources(*gap)
-        )
+        local = local and not version.needs_origin(start, end)
         self._fill(version, start, end, urgent)
         return local
 
@@ -180,7 +182,7 @@ class Cache:
         self, version: Version, start: int, end: int, listener: Listener
     ) -> list[asyncio.Task[bool]]:
         """Fill a gap with one request, or from the lower tier, if there is room right now."""
-        return self._filler.start(version, start, end, end - start, "prefetch", False, listener)
+        return self._filler.start(version, start, end, end - start, False, listener)
 
     async def peek(self, version: Version, start: int, end: int) -> bytes | None:
         """Copy out a range that is cached or on its way; None if it is not. This counts as no read."""
@@ -250,7 +252,7 @@ class Cache:
             for gap in version.gaps(first, min(version.size, first + rounded)):
                 if gap[0] <= start < gap[1] and end <= gap[1] and not version.stored:
                     start, end = gap
-        self._filler.start(version, start, end, part, "demand", urgent)
+        self._filler.start(version, start, end, part, urgent)
 
     def _saved(self, extent: Extent, stored: Stored | None) -> None:
         extent.saving = False

@@ -1,15 +1,18 @@
-"""Which extent leaves RAM next: S3-FIFO, with a third queue for what was fetched ahead.
+"""Which extent leaves RAM next: S3-FIFO, with queues for what was fetched ahead and what is only passing.
 
 An extent enters the small queue at its first read, and moves to the main queue only if it is read again
 before it reaches the end, or comes back soon after it left. So one pass over a large table displaces only
 itself. Unread extents wait apart, and go only when a client needs room that nothing else can give.
+
+What came from the disk for one client, and has been sent whole, goes before all else, the latest first. It is
+cheap to get again, and the next read from the disk lands in memory that the processor still has cached.
 """
 
 from collections import OrderedDict
 
 from outrider.cache.extents import Extent
 
-AHEAD, SMALL, MAIN = 1, 2, 3
+AHEAD, SMALL, MAIN, PASSING = 1, 2, 3, 4
 MAX_REUSE = 3
 _SMALL_SHARE = 0.1
 # A ghost is the hash of an evicted extent; about 100 bytes each.
@@ -19,8 +22,8 @@ _MAX_GHOSTS = 32_768
 class Eviction:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._queues: list[OrderedDict[Extent, None]] = [OrderedDict() for _ in range(4)]
-        self.weights = [0, 0, 0, 0]
+        self._queues: list[OrderedDict[Extent, None]] = [OrderedDict() for _ in range(5)]
+        self.weights = [0] * 5
         self._ghosts: OrderedDict[int, int] = OrderedDict()
         self._ghost_weight = 0
 
@@ -28,11 +31,11 @@ class Eviction:
         """Take an extent that has landed and has not been read."""
         self._enter(extent, AHEAD)
 
-    def first_read(self, extent: Extent) -> None:
+    def first_read(self, extent: Extent, whole: bool) -> None:
         returning = self._ghosts.pop(_ghost(extent), 0) if self._ghosts else 0
         self._ghost_weight -= returning
         self.remove(extent)
-        self._enter(extent, MAIN if returning else SMALL)
+        self._enter(extent, MAIN if returning else PASSING if whole and extent.source == "disk" else SMALL)
 
     def give_up(self, extent: Extent) -> None:
         """Nobody is expected to read this any more."""
@@ -47,6 +50,8 @@ class Eviction:
 
     def victim(self, urgent: bool) -> Extent | None:
         """The next extent to drop, still in its queue; None if every candidate is pinned."""
+        if (victim := self._from_passing()) is not None:
+            return victim
         small_first = self.weights[SMALL] >= self._capacity * _SMALL_SHARE
         victim = self._from_small() if small_first else None
         victim = victim or self._from_main() or self._from_small() or self._from_main()
@@ -60,8 +65,24 @@ class Eviction:
 
     def by_heat(self) -> list[Extent]:
         """The extents that clients have read, the most read first."""
-        read = [extent for queue in (MAIN, SMALL) for extent in reversed(self._queues[queue]) if extent.reads]
+        read = [
+            extent
+            for queue in (MAIN, SMALL, PASSING)
+            for extent in reversed(self._queues[queue])
+            if extent.reads
+        ]
         return sorted(read, key=lambda extent: -extent.reads)
+
+    def _from_passing(self) -> Extent | None:
+        queue = self._queues[PASSING]
+        while queue:
+            extent = next(reversed(queue))
+            if not (extent.reuse or extent.pins):
+                self._remember(extent)
+                return extent
+            self.remove(extent)
+            self._enter(extent, SMALL)
+        return None
 
     def _from_small(self) -> Extent | None:
         queue = self._queues[SMALL]

@@ -138,6 +138,18 @@ class Version:
         if start < end:
             yield start, end, None
 
+    def missing(self, start: int, end: int) -> int:
+        """How many bytes of a range are in its gaps."""
+        return sum(last - first for first, last in self.gaps(start, end))
+
+    def needs_origin(self, start: int, end: int) -> bool:
+        """Whether some gap in a range is not in the lower tier either."""
+        for gap in self.gaps(start, end):
+            for _, _, stored in self.sources(*gap):
+                if stored is None:
+                    return True
+        return False
+
     def stored_at(self, start: int) -> Stored | None:
         index = bisect_right(self.stored, start, key=_START) - 1
         return self.stored[index] if index >= 0 and self.stored[index].start == start else None

@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
-from typing import Literal
 
 from outrider.cache.catalog import Catalog
 from outrider.cache.extents import Extent, Listener, Version
@@ -22,6 +21,8 @@ from outrider.tasks import Tasks
 
 # How long a key is forwarded after the origin answered it in a way that cannot be cached.
 UNUSABLE_SECONDS = 60.0
+# So much of a response is read from the disk before its first write, if that needs no waiting.
+_LIFT_AT_ONCE = 1 << 20
 
 
 class VersionLostError(Exception):
@@ -107,7 +108,6 @@ class Filler:
         start: int,
         end: int,
         part: int,
-        kind: Literal["demand", "prefetch"],
         urgent: bool,
         listener: Listener | None = None,
     ) -> list[asyncio.Task[bool]]:
@@ -116,43 +116,65 @@ class Filler:
         Each task says whether all its extents landed.
         """
         tasks: list[asyncio.Task[bool]] = []
+        kind: Kind = "prefetch" if listener else "demand"
         for gap in version.gaps(start, end):
             for first, last, stored in version.sources(*gap):
-                parts = 1 if stored else max(1, round((last - first) / part))
-                step = -(-(last - first) // parts)
+                if stored is not None:
+                    lifting = self.lift(
+                        version,
+                        stored,
+                        urgent and first <= start,
+                        listener,
+                        at_once=urgent and first - start < _LIFT_AT_ONCE,
+                    )
+                    if lifting is None:
+                        return tasks
+                    tasks += lifting
+                    continue
+                step = -(-(last - first) // max(1, round((last - first) / part)))
                 for at in range(first, last, step):
                     stop = min(at + step, last)
-                    extents = self.claim(
-                        version, at, stop, urgent and at <= start, listener, stored is not None
-                    )
-                    if extents and not (
-                        stored and urgent and at <= start and self._lift_now(extents[0], stored)
-                    ):
-                        tasks.append(self._launch(extents, stored, kind))
+                    extents = self.claim(version, at, stop, urgent and at <= start, listener)
+                    if extents:
+                        tasks.append(
+                            self.tasks.spawn(self._fetch(Fill(self._ram, self._catalog, extents), kind))
+                        )
                     if not extents or extents[-1].end < stop:
                         return tasks
         return tasks
 
+    def lift(
+        self, version: Version, stored: Stored, urgent: bool, listener: Listener | None, at_once: bool
+    ) -> list[asyncio.Task[bool]] | None:
+        """Bring up a stored extent, or return None if RAM has no room.
+
+        With `at_once`, one that is in the page cache lands now, and needs no task.
+        """
+        assert self._lower is not None
+        extent = self._ram.claim(version, stored.start, stored.end, urgent, listener)
+        if extent is None:
+            return None
+        extent.source = "ram" if listener else "disk"
+        views = self._ram.views(extent, stored.start, stored.end)
+        if at_once and self._lower.read_now(version.identity, stored, views):
+            self._ram.land(extent)
+            return []
+        return [self.tasks.spawn(self._read(extent, stored, views))]
+
     def claim(
-        self, version: Version, start: int, end: int, urgent: bool, listener: Listener | None, whole: bool
+        self, version: Version, start: int, end: int, urgent: bool, listener: Listener | None
     ) -> list[Extent]:
-        """Claim as much of a gap as there is room for, in even extents, or in one if `whole`."""
-        pieces = 1 if whole else -(-(end - start) // self._ram.extent_size)
+        """Claim as much of a gap as there is room for, in even extents, for the origin to fill."""
+        pieces = -(-(end - start) // self._ram.extent_size)
         step = -(-(end - start) // pieces)
         extents: list[Extent] = []
         for at in range(start, end, step):
             extent = self._ram.claim(version, at, min(at + step, end), urgent and not extents, listener)
             if extent is None:
                 break
+            extent.source = "ram" if listener else "origin"
             extents.append(extent)
         return extents
-
-    def _launch(self, extents: list[Extent], stored: Stored | None, kind: Kind) -> asyncio.Task[bool]:
-        for extent in extents:
-            extent.source = "ram" if kind == "prefetch" else "disk" if stored else "origin"
-        if stored:
-            return self.tasks.spawn(self._lift(extents[0], stored))
-        return self.tasks.spawn(self._fetch(Fill(self._ram, self._catalog, extents), kind))
 
     async def _fetch(self, fill: Fill, kind: Kind) -> bool:
         failure = None
@@ -164,23 +186,11 @@ class Filler:
             fill.withdraw(failure)
         return failure is None
 
-    def _lift_now(self, extent: Extent, stored: Stored) -> bool:
-        """A response's next extent is often in the page cache, and then needs no task."""
-        assert self._lower is not None
-        views = self._ram.views(extent, extent.start, extent.end)
-        if not self._lower.read_now(extent.version.identity, stored, views):
-            return False
-        extent.source = "disk"
-        self._ram.land(extent)
-        return True
-
-    async def _lift(self, extent: Extent, stored: Stored) -> bool:
+    async def _read(self, extent: Extent, stored: Stored, views: list[memoryview]) -> bool:
         assert self._lower is not None
         version, whole = extent.version, False
         try:
-            whole = await self._lower.read(
-                version.identity, stored, self._ram.views(extent, extent.start, extent.end)
-            )
+            whole = await self._lower.read(version.identity, stored, views)
         finally:
             if whole:
                 self._ram.land(extent)

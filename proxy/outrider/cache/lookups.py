@@ -124,10 +124,8 @@ class Lookup:
     def _receive(self, version: Version, start: int, end: int) -> None:
         listener = self._question.listener
         if start < end and not version.extents:
-            extents = self._filler.claim(version, start, end, listener is None, listener, whole=False)
+            extents = self._filler.claim(version, start, end, listener is None, listener)
             if extents:
-                for extent in extents:
-                    extent.source = "ram" if listener else "origin"
                 self._fill = Fill(self._ram, self._catalog, extents)
 
     def _kind(self) -> Kind:

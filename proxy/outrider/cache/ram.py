@@ -64,13 +64,16 @@ class RamTier:
             self._turn.locked() or self.filling + self.eviction.weights[AHEAD] + weight > self.ahead_limit
         ):
             return None
-        while self.arena.free < weight or self._count >= self._max_count:
+        runs = None
+        while runs is None and (self.arena.free < weight or self._count >= self._max_count):
             victim = self.eviction.victim(urgent)
             if victim is None:
                 return None
             self._evictions.value += 1
+            if victim.weight == weight:
+                runs, victim.runs = victim.runs, []  # which spares the arena a merge and a split
             self.drop(victim)
-        extent = Extent(version, start, end, self.arena.allocate(weight), weight)
+        extent = Extent(version, start, end, runs or self.arena.allocate(weight), weight)
         self._count += 1
         self.filling += weight
         version.add(extent)
@@ -136,7 +139,7 @@ class RamTier:
         if not extent.reads:
             extent.first_read = start
             if extent.queue:
-                self.eviction.first_read(extent)
+                self.eviction.first_read(extent, whole=count == extent.unsent)
         elif start == extent.first_read or not extent.unsent:
             if extent.reuse < MAX_REUSE:
                 extent.reuse += 1

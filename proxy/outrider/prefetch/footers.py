@@ -120,7 +120,7 @@ class Footers:
         return await self._cache.peek(version, version.size - length, version.size)
 
     async def _fetch(self, version: Version, length: int, ticket: Ticket) -> None:
-        missing = sum(end - start for start, end in version.gaps(version.size - length, version.size))
+        missing = version.missing(version.size - length, version.size)
         if 0 < missing <= ticket.account.ledger.room:
             ticket.charge(missing)
             try:

@@ -175,5 +175,4 @@ def _opening(span: ByteRange) -> ByteRange:
 def _lacks(version: Version, span: ByteRange | None) -> bool:
     """Whether fetching the span needs the origin, which revalidates the version on the way."""
     wanted = span.resolve(version.size) if span else None
-    gaps = version.gaps(*wanted) if wanted else ()
-    return any(stored is None for gap in gaps for *_, stored in version.sources(*gap))
+    return wanted is not None and version.needs_origin(*wanted)

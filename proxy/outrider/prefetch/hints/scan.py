@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from outrider.cache.extents import Version
 from outrider.formats.layout import TRAILER_BYTES
 from outrider.prefetch.columns import bits
 from outrider.prefetch.hints.course import MAX_CURSORS, Course, Stage, Step
@@ -213,7 +212,7 @@ class HintedScan(Job):
         count = max(self._tail, self._footers.get(file, self._footer)) if tail else self._part
         missing = count = min(count, target.size or count, max(1, self._budget // 2))
         if tail and (version := self._parts.cache.catalog.last_known(target.name)):
-            missing = _missing(version, max(0, version.size - count), version.size)
+            missing = version.missing(max(0, version.size - count), version.size)
         if missing > max(0, self._room) or not self._has_slot or not (needed or self._may_open(missing)):
             return False
         if not needed and self._footers.get(file, 0) > count:
@@ -297,7 +296,7 @@ class HintedScan(Job):
         """Start on whatever the cache lacks of a range. False if there is no credit for that yet."""
         name, carried, pool = self._targets[file].name, self.survey.hint.carried, self._parts.pool
         version = self._parts.cache.catalog.last_known(name)
-        count = _missing(version, start, end) if version else end - start
+        count = version.missing(start, end) if version else end - start
         if count > max(0, self._room):
             return False
 
@@ -325,10 +324,6 @@ class HintedScan(Job):
 
         self._workers += 1
         self._parts.pool.spawn(run)
-
-
-def _missing(version: Version, start: int, end: int) -> int:
-    return sum(high - low for low, high in version.gaps(start, end))
 
 
 def _fate(step: Step) -> str:
