@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import random
+import select
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
+from itertools import product
 from statistics import median, quantiles
 
 from loadtests import main_suite
@@ -27,6 +29,8 @@ from outrider.demo.store import INSTANT, S3, Store
 SPAN = 32 * MIB  # What is read of each file. Ranges are aligned to nginx's slices, which is its best case.
 SCANS = ("duckdb tpch q6", "polars small q6")
 PROBE_INTERVAL = 0.002
+# With one connection a probe also queues behind the probes before it, whenever each takes over 2 ms.
+PROBES = {16: "p99 ms", 1: "p99 ms on one connection"}
 # nginx's fastest setting under wrk. sendfile costs it less CPU, but slows wrk, which is the limit.
 NGINX_OUTPUT = "sendfile off; output_buffers 2 256k;"
 
@@ -142,9 +146,8 @@ class Hits:
     def busy(self) -> Figures:
         """Nothing is pinned here: the engine, the store and the probe compete for the server's core."""
         small = reads_of(1, 4096, SPAN)
-        for workload in [
-            workload for workload in main_suite.WORKLOADS if workload.name in SCANS
-        ] * self._rounds:
+        workloads = [workload for workload in main_suite.WORKLOADS if workload.name in SCANS]
+        for _, workload, connections in product(range(self._rounds), workloads, PROBES):
             with self._servers(pinned=False) as servers, ExitStack() as stack:
                 engines = [Engine(workload.queries[0], server.url) for server in servers.values()]
                 for engine in [stack.enter_context(closing(engine)) for engine in engines]:
@@ -155,10 +158,10 @@ class Hits:
                     with ThreadPoolExecutor(1) as pool:
                         engine.go()
                         scan = pool.submit(engine.report, 120)
-                        waits = _probe(server.port, small[0], scan.done)
+                        waits = _probe(server.port, small[0], connections, scan.done)
                     scan.result()
                     p99 = quantiles(waits, n=100, method="inclusive")[-1]
-                    yield f"4 KiB hit during cold {workload.name}, p99 ms", name, p99 * 1000
+                    yield f"4 KiB hit during cold {workload.name}, {PROBES[connections]}", name, p99 * 1000
 
     def idle(self) -> Figures:
         with self._servers() as servers:
@@ -232,21 +235,30 @@ class Hits:
         return load
 
 
-def _probe(port: int, read: Read, finished) -> list[float]:
-    """Latencies at a fixed rate. A request held up by the one before it counts from when it was due."""
-    waits = []
-    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+def _probe(port: int, read: Read, connections: int, finished) -> list[float]:
+    """Latencies at a fixed rate. A request that finds no free connection counts from when it was due."""
+    waits, began = [], {}
+    with ExitStack() as stack:
+        free = [HTTPConnection("127.0.0.1", port, timeout=60) for _ in range(connections)]
+        for connection in free:
+            stack.enter_context(closing(connection)).connect()
         due = time.monotonic()
-        while not finished():
-            if (early := due - time.monotonic()) > 0:
-                time.sleep(early)
-                due = time.monotonic()
-            connection.request("GET", read[0], headers={"Range": read[1]})
-            if (response := connection.getresponse()).status != 206:
-                raise Failed(f"the probe got {response.status}")
-            response.read()
-            waits.append(time.monotonic() - due)
-            due += PROBE_INTERVAL
+        while not finished() or began:
+            sending = bool(free) and not finished()
+            early = due - time.monotonic()
+            for ready in select.select(list(began), [], [], max(early, 0) if sending else 60)[0]:
+                connection, since = began.pop(ready)
+                if (response := connection.getresponse()).status != 206:
+                    raise Failed(f"the probe got {response.status}")
+                response.read()
+                waits.append(time.monotonic() - since)
+                free.append(connection)
+            if sending and (now := time.monotonic()) >= due:
+                due = now if early > 0 else due  # Its own oversleeping is no fault of the server's.
+                connection = free.pop()
+                connection.request("GET", read[0], headers={"Range": read[1]})
+                began[connection.sock] = connection, due
+                due += PROBE_INTERVAL
     return waits
 
 

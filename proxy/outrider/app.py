@@ -29,8 +29,8 @@ from outrider.server.witness import CatalogWitness
 from outrider.tasks import Tasks
 
 _SWEEP_SECONDS = 0.5
-# At the default of 700, a cold scan collects every few requests and finds almost nothing.
-_GC_THRESHOLD = 10_000
+# A young collection of this many objects takes under a millisecond. Older ones take longer, and find little.
+_GC_THRESHOLDS = 2000, 50
 
 
 class Sidecar:
@@ -93,7 +93,7 @@ class Sidecar:
         path = ReadPath(settings, cache, prefetcher, self.metrics)
         records = Records(settings.access_log, self.metrics)
         front = Front(settings, self.policy, self._access, path, forwarder, records)
-        self.listener = listener = Listener(settings, front.begin, self.metrics)
+        self.listener = listener = Listener(settings, front.check, self.metrics)
         self.address = await listener.start()
         stack.push_async_callback(listener.drain)
         stack.callback(setattr, self, "ready", False)
@@ -107,7 +107,7 @@ class Sidecar:
             await self.parser.ready()
         # What is alive now lives for good; collections that skip it are too short to show in a hit's p99.
         gc.freeze()
-        gc.set_threshold(_GC_THRESHOLD)
+        gc.set_threshold(*_GC_THRESHOLDS)
         ask_for_short_slices()
         self.ready = True
         while True:

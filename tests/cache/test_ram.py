@@ -30,6 +30,7 @@ class Reader:
     """Reads one-page objects from a tier of 100 pages."""
 
     def __init__(self):
+        self.source = "origin"
         self.ram = RamTier(100 * PAGE, Metrics())
         self.versions = {}
 
@@ -37,6 +38,7 @@ class Reader:
         version = self.versions.setdefault(key, Version(Identity(Name("b", str(key)), "e", PAGE)))
         extent = self.ram.claim(version, 0, PAGE, urgent, None)
         if extent:
+            extent.source = self.source
             self.ram.land(extent)
         return extent
 
@@ -58,6 +60,31 @@ def test_a_table_read_twice_outlasts_a_scan_ten_times_the_cache():
     for key in range(1000, 2000):
         reader.read(key, pieces=4)  # different parts of one extent are still one read
     assert all(reader.read(key) for key in range(60))
+
+
+def test_a_pass_over_the_disk_reuses_one_extent_and_a_second_read_is_kept():
+    reader = Reader()
+    for key in range(100):
+        reader.read(key)
+    reader.source = "disk"
+    memory = set()
+    for key in range(1000, 1050):
+        reader.read(key)
+        memory.update(reader.held(key).runs)
+    assert len(memory) == 1
+    assert sum(bool(reader.held(key)) for key in range(100)) == 99
+    assert [reader.read(key) for key in (1010, 1049, 2000, 2001, 1010)] == [False] * 4 + [True]
+
+
+def test_an_extent_from_the_disk_stays_while_it_is_read_in_pieces():
+    reader = Reader()
+    reader.source = "disk"
+    for key in range(100):
+        reader.read(key)
+    reader.ram.note_read(reader.fetch("pieces"), 0, PAGE // 4)
+    for key in range(1000, 1050):
+        reader.read(key)
+    assert reader.held("pieces")
 
 
 def test_unread_extents_outlast_read_ones_but_have_a_limit():

@@ -127,3 +127,18 @@ async def test_requests_that_cannot_be_parsed_get_an_s3_error(request_bytes, cod
         answer = await reader.read()
         assert b" 400 " in answer[:20] and b"<Code>" + code + b"</Code>" in answer
         writer.close()
+
+
+async def test_a_small_hit_that_waits_for_its_turn_keeps_its_memory(monkeypatch):
+    async with inside(ram=4 * MiB) as it:
+        body, other = it.put("k", noise(100_000)), it.put("other", noise(16 * MiB, 1))
+        await it.read("k")
+        held = []
+        monkeypatch.setattr(it.sidecar.listener.turns, "small", held.append)
+        reading = asyncio.create_task(it.read("k", 5, 20_000))
+        await until(lambda: held)
+        await it.sidecar.cache.evict("b", "k")
+        assert await it.read("other") == other
+        held[0]()
+        assert await reading == body[5:20_000]
+        await it.assert_nothing_leaked()

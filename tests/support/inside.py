@@ -63,6 +63,7 @@ class Inside:
                     self.origin.active
                     or self.sidecar.cache._filler.tasks
                     or prefetcher.pool._workers
+                    or prefetcher.pool._queued
                     or prefetcher._awake
                 )
             )

@@ -8,13 +8,13 @@ out, so a write or listing that overtakes the request always finds something to 
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from email.utils import mktime_tz, parsedate_tz
 
 from sortedcontainers import SortedList
 
 from outrider.cache.extents import Version
 from outrider.cache.lower import Identity
 from outrider.origin.connection import Response
+from outrider.s3.conditions import parse_http_date
 from outrider.s3.listings import Page
 from outrider.s3.names import Headers, Name
 
@@ -161,7 +161,7 @@ class Catalog:
                 item, version = listed.get(name.key), entry.version
                 if item is None or version is None or (item.etag, item.size) != (version.etag, version.size):
                     self._clear(entry, sent)
-                elif item.modified != _modified(version):
+                elif item.modified != parse_http_date(version.header("last-modified")):
                     entry.confirmed, entry.observed = NEVER, sent  # same bytes, perhaps other headers
                 elif entry.confirmed != NEVER:
                     entry.confirmed = entry.observed = sent
@@ -201,8 +201,3 @@ class Catalog:
             self._weight -= oldest.weight
             del self._entries[name]
             self._names.remove(name)
-
-
-def _modified(version: Version) -> int | None:
-    parsed = parsedate_tz(version.header("last-modified"))
-    return mktime_tz(parsed) if parsed else None

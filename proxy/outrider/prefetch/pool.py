@@ -29,6 +29,8 @@ _RENEW_SHARE = 0.4
 # Workers that start together also end together, and clients wait for all that one turn of the loop does.
 _STARTS_AT_ONCE = 2
 
+Work = Callable[[], Coroutine[Any, Any, object]]
+
 
 class Pool:
     def __init__(
@@ -40,7 +42,7 @@ class Pool:
         self._on_free = on_free
         self._busy = 0
         self._starting = 0
-        self._gate = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._queued: deque[Work] = deque()
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._workers = Tasks()
         self._requests = metrics.counter("outrider_prefetch_requests_total", "Prefetch requests made.")
@@ -49,7 +51,7 @@ class Pool:
     @property
     def free(self) -> int:
         """How many more workers could make a request now."""
-        return self._slots() - self._busy - self._starting - len(self._waiting)
+        return self._slots() - self._busy - self._starting - len(self._queued) - len(self._waiting)
 
     def may_fetch(self, name: Name) -> bool:
         return self._policy.allows(name.bucket, name.key) and self._policy.ttl(*name[:2]) is not None
@@ -63,13 +65,16 @@ class Pool:
             self._cache.catalog.trusted(name, carried, time.monotonic(), ttl * (1 - _RENEW_SHARE)) is not None
         )
 
-    def spawn(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
-        """Run a worker, which the pool owns until it ends."""
-        self._starting += 1
-        self._workers.spawn(self._run(work))
+    def spawn(self, work: Work) -> None:
+        """Run a worker in its turn. The pool owns it until it ends."""
+        self._queued.append(work)
+        if len(self._queued) == 1:
+            asyncio.get_running_loop().call_soon(self._start_some)
 
     async def close(self) -> None:
-        await self._workers.close()
+        while self._queued or self._workers:
+            await asyncio.sleep(0)  # each worker must start, to give back the credit that it came with
+            await self._workers.close()
 
     async def bring(
         self, name: Name, carried: Headers, span: ByteRange | None, ticket: Ticket, checksums: bool = False
@@ -131,11 +136,16 @@ class Pool:
         version = await self.opened(name)
         return version if version is not None and version.carried == question.carried else None
 
-    async def _run(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    def _start_some(self) -> None:
+        for _ in range(min(len(self._queued), _STARTS_AT_ONCE)):
+            self._starting += 1
+            self._workers.spawn(self._run(self._queued.popleft()))
+        if self._queued:
+            asyncio.get_running_loop().call_soon(self._start_some)
+
+    async def _run(self, work: Work) -> None:
+        self._starting -= 1
         try:
-            async with self._gate:
-                await asyncio.sleep(0)
-            self._starting -= 1
             await work()
         except Exception:
             self.errors.value += 1

@@ -40,7 +40,7 @@ MAX_SCANS = 64
 # Of the RAM that may be filling or unread, the rest is for responses' own parts.
 _LEDGER_SHARE = 3 / 4
 # Orders taken from one scan before the next scan, and other connections, get a turn.
-_BATCH = 16
+_BATCH = 8
 _CONNECTIONS_AHEAD = 64
 
 _Key = tuple[str, str, str, bool]  # client, bucket, table, whether its files are listed

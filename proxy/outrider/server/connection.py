@@ -11,6 +11,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol, cast
 
 from aiohttp import web
@@ -19,6 +20,7 @@ from aiohttp.streams import EMPTY_PAYLOAD
 from aiohttp.web_protocol import RequestHandler
 
 from outrider.s3.errors import S3Error
+from outrider.server.turns import Turns
 from outrider.tasks import Tasks
 
 # When the socket is full, this much is copied to the transport, whose draining says when to go on.
@@ -29,26 +31,33 @@ _TLS_PIECE = 64 << 10
 MAX_BUFFERS = 1000
 
 
-class Unfinished(Protocol):
-    """A request that could not be answered at once."""
+class Pending(Protocol):
+    """A request that has been checked. Its methods are tried in order, until one has answered it."""
 
     @property
-    def waiting(self) -> bool:
-        """Whether the cache has a reply under way."""
+    def cached(self) -> bool:
+        """Whether the cache means to answer."""
+
+    @property
+    def small(self) -> bool:
+        """Whether `start` is sure to be quick, and enough."""
+
+    def start(self) -> bool:
+        """Send what needs no waiting. Does nothing a second time."""
 
     async def finish(self) -> bool:
-        """Send the rest of that reply. False if there is none, or it gave up before its first byte."""
+        """Send the rest. False if the cache gave up before its first byte."""
 
     async def respond(self, http: web.BaseRequest) -> web.StreamResponse:
         """Answer through aiohttp instead."""
 
 
-# Starts on a request. None means that it has been answered in full.
-Begin = Callable[["ClientConnection", RawRequestMessage], Unfinished | None]
+Check = Callable[["ClientConnection", RawRequestMessage], Pending]
 
 
 class Door(Protocol):
     replies: Tasks
+    turns: Turns
 
     def admit(self, client: "ClientConnection") -> None: ...
 
@@ -70,15 +79,15 @@ class Written(web.StreamResponse):
 
 
 class ClientConnection(RequestHandler):
-    __slots__ = ("_at_rest", "_begin", "_begun", "_door", "_drained", "_socket", "draining", "turned_away")
+    __slots__ = ("_at_rest", "_check", "_door", "_drained", "_pending", "_socket", "draining", "turned_away")
 
-    def __init__(self, server: web.Server, door: Door, begin: Begin, **options: Any) -> None:
+    def __init__(self, server: web.Server, door: Door, check: Check, **options: Any) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
         self._door = door
-        self._begin = begin
+        self._check = check
         self._socket = -1
         self._drained: asyncio.Future[None] | None = None
-        self._begun: Unfinished | None = None
+        self._pending: Pending | None = None
         self._at_rest = True  # no request is under way, though the request loop may not be waiting yet
         self.draining = False  # the response under way is its last
         self.turned_away = False
@@ -130,23 +139,23 @@ class ClientConnection(RequestHandler):
             and isinstance(message, RawRequestMessage)
             and not (message.upgrade or self.closes_after(message))
         ):
-            self._begun = begun = self._begin(self, message)
-            if begun is None:
-                self._answered()
-            elif begun.waiting and waiter is not None:
+            self._pending = pending = self._check(self, message)
+            if pending.cached and waiter is not None:
                 self._waiter = None  # nothing may wake the request loop until this reply has ended
-                self._door.replies.spawn(self._finish(begun, waiter))
-                return None
-        return self._call_request_loop()
+                turns, start = self._door.turns, partial(self._start, pending, waiter)
+                return turns.small(start) if pending.small else turns.large(start)
+            if pending.start():
+                self._answered()
+        return self._resume(waiter)
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
         """What the request loop calls, for a request that the short cut left or never saw."""
-        begun, self._begun = self._begun or self._begin(self, http._message), None
-        if begun is None or await begun.finish():
+        pending, self._pending = self._pending or self._check(self, http._message), None
+        if pending.start() or await pending.finish():
             response: web.StreamResponse = Written(not self.closes_after(http._message))
             self._at_rest = bool(response.keep_alive) and not self._messages
             return response
-        response = await begun.respond(http)
+        response = await pending.respond(http)
         if self.draining:
             response.force_close()
         return response
@@ -210,32 +219,40 @@ class ClientConnection(RequestHandler):
         if self.transport is not None:
             self.transport.abort()
 
-    async def _finish(self, begun: Unfinished, waiter: asyncio.Future[None]) -> None:
+    def _start(self, pending: Pending, waiter: asyncio.Future[None]) -> None:
+        if pending.start():
+            self._answered()
+            self._resume(waiter)
+        else:
+            self._door.replies.spawn(self._finish(pending, waiter))
+
+    async def _finish(self, pending: Pending, waiter: asyncio.Future[None]) -> None:
         try:
-            if await begun.finish():
-                self._begun = None
+            if await pending.finish():
                 self._answered()
-                if self.draining:
-                    self.force_close()
         finally:
-            self._waiter = waiter
-            if self._force_close:
-                waiter.cancel()
-        self._call_request_loop()
+            self._resume(waiter)
 
     def _answered(self) -> None:
         """Do what the request loop would have done for the first request in its queue."""
         self._messages.popleft()
-        self._at_rest = not self._messages
-        if self._parser is not None:
+        self._pending, self._at_rest = None, not self._messages
+        if self.draining:
+            self.force_close()
+        elif self._parser is not None:
             self._parser.message_consumed()
             self._next_keepalive_close_time = closing = self._loop.time() + self._keepalive_timeout
             if self._keepalive_handle is None:
                 self._keepalive_handle = self._loop.call_at(closing, self._process_keepalive)
 
-    def _call_request_loop(self) -> None:
-        if self._messages and self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
+    def _resume(self, waiter: asyncio.Future[None] | None) -> None:
+        """Give the connection back to the request loop, and wake that if it has anything to do."""
+        self._waiter = waiter
+        if waiter is not None and not waiter.done():
+            if self._force_close:
+                waiter.cancel()
+            elif self._messages:
+                waiter.set_result(None)
 
     def _wake(self) -> None:
         if self._drained is not None and not self._drained.done():

@@ -1,6 +1,7 @@
 """Each request on the S3 port is checked, then answered from the cache, forwarded or refused."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
@@ -15,6 +16,7 @@ from outrider.s3.requests import S3Request, cacheable_read, parse_request
 from outrider.server.access import Access, Grant
 from outrider.server.connection import ClientConnection, Written
 from outrider.server.forward import Forwarder
+from outrider.server.hits import small_hit
 from outrider.server.reads import ReadPath, Reply
 from outrider.server.records import Records, Served
 
@@ -28,53 +30,68 @@ class Front:
     forwarder: Forwarder
     records: Records
 
-    def begin(self, client: ClientConnection, message: RawRequestMessage) -> "Pending | None":
-        arrival, method = time.monotonic(), message.method
-        request = grant = reply = failure = None
+    def check(self, client: ClientConnection, message: RawRequestMessage) -> "Answer":
+        answer = Answer(self, client, message.method)
         try:
             if client.turned_away:
                 limit = self.settings.max_connections
                 raise S3Error(503, "SlowDown", f"Outrider is at its limit of {limit} connections.")
-            request = parse_request(method, message.path, message.headers, self.settings.domains)
-            grant = self.access.check(request)
+            request = parse_request(message.method, message.path, message.headers, self.settings.domains)
+            answer.request = request
+            answer.grant = self.access.check(request)
             read = cacheable_read(request)
             if read is not None and (ttl := self.policy.ttl(request.bucket, request.key)) is not None:
-                closing = client.closes_after(message)
-                if not closing and (sent := self.path.answer_small(client, read, ttl, arrival)):
-                    self.records.add(method, request, "hit", 206, arrival, sent)
-                    return None
-                reply = Reply(self.path, client, read, ttl, arrival, closing)
-                if reply.begin():
-                    self.records.add(method, request, reply.outcome, reply.status, arrival, reply.sent)
-                    return None
+                answer.cached, closing = True, client.closes_after(message)
+                answer.hit = None if closing else small_hit(self.path, client, read, ttl, answer.arrival)
+                answer.small = answer.hit is not None
+                if not answer.small:
+                    answer.reply = Reply(self.path, client, read, ttl, answer.arrival, closing)
         except Exception as error:  # raised again where it can be answered for
-            failure = error
-        return Pending(self, client, method, arrival, request, grant, reply, failure)
+            answer.error = error
+        return answer
 
 
-@dataclass(slots=True)
-class Pending:
-    """A request that has a reply under way, or is to be forwarded, or has met an error."""
+class Answer:
+    """How one request is answered: by a small hit, a reply from the cache, the origin, or an error."""
 
-    front: Front
-    client: ClientConnection
-    method: str
-    arrival: float
-    request: S3Request | None
-    grant: Grant | None
-    reply: Reply | None
-    error: Exception | None
-    served: Served = "refused"
+    __slots__ = (
+        "_begun", "_client", "_front", "_method", "_served", "arrival", "cached", "error", "grant", "hit",
+        "reply", "request", "small",
+    )  # fmt: skip
 
-    @property
-    def waiting(self) -> bool:
-        return self.reply is not None
+    def __init__(self, front: Front, client: ClientConnection, method: str) -> None:
+        self._front = front
+        self._client = client
+        self._method = method
+        self._served: Served = "refused"
+        self._begun = self.cached = self.small = False
+        self.arrival = time.monotonic()
+        self.request: S3Request | None = None
+        self.grant: Grant | None = None
+        self.hit: Callable[[], int] | None = None
+        self.reply: Reply | None = None
+        self.error: Exception | None = None
+
+    def start(self) -> bool:
+        if self._begun:
+            return False
+        self._begun, reply = True, self.reply
+        try:
+            if self.hit is not None:
+                self._record("hit", 206, self.hit())
+                return True
+            if reply is not None and reply.begin():
+                self._record(reply.outcome, reply.status, reply.sent)
+                return True
+        except Exception as error:
+            self.error = error
+        return False
 
     async def finish(self) -> bool:
         reply, self.reply = self.reply, None
         if reply is None:
             return False
-        self.served = "miss"
+        self._served = "miss"
         try:
             if self.error is not None:
                 raise self.error
@@ -84,14 +101,13 @@ class Pending:
             if not (reply.started or isinstance(error, ConnectionError)):
                 self.error = error
                 return False
-            self.client.abort()  # the only way left to say that the body is not whole
+            self._client.abort()  # the only way left to say that the body is not whole
             if not isinstance(error, S3Error | VersionLostError | ConnectionError):
                 structlog.get_logger().exception("a response failed")
-            self._record(0, None)
+            self._record("miss", 0, None)
             return True
         if not reply.forward:
-            self.served = reply.outcome
-            self._record(reply.status, reply.sent)
+            self._record(reply.outcome, reply.status, reply.sent)
         return not reply.forward
 
     async def respond(self, http: web.BaseRequest) -> web.StreamResponse:
@@ -100,26 +116,26 @@ class Pending:
             if self.error is not None:
                 raise self.error
             assert self.request is not None and self.grant is not None
-            self.served = "forwarded"
-            response = await self.front.forwarder.forward(http, self.request, self.grant)
+            self._served = "forwarded"
+            response = await self._front.forwarder.forward(http, self.request, self.grant)
             status = response.status
             return response
         except S3Error as error:
             status = error.status
             return self._refusal(error, http)
         except ConnectionError:
-            self.client.abort()
+            self._client.abort()
             return Written(keep_alive=False)
         finally:
-            self._record(status, None)
+            self._record(self._served, status, None)
 
     def _refusal(self, error: S3Error, http: web.BaseRequest) -> web.Response:
         body = error.body(http.raw_path.partition("?")[0][:2048])
         response = web.Response(status=error.status, body=body, content_type="application/xml")
         # A client that waits for 100 Continue will never send the body that its headers promised.
-        if not http.content.is_eof() or self.client.turned_away:
+        if not http.content.is_eof() or self._client.turned_away:
             response.force_close()
         return response
 
-    def _record(self, status: int, sent: int | None) -> None:
-        self.front.records.add(self.method, self.request, self.served, status, self.arrival, sent)
+    def _record(self, served: Served, status: int, sent: int | None) -> None:
+        self._front.records.add(self._method, self.request, served, status, self.arrival, sent)

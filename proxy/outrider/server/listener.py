@@ -11,7 +11,8 @@ from aiohttp import web
 
 from outrider.config import Address, ConfigError, Settings
 from outrider.metrics import Metrics
-from outrider.server.connection import Begin, ClientConnection
+from outrider.server.connection import Check, ClientConnection
+from outrider.server.turns import Turns
 from outrider.tasks import Tasks
 
 # A 1,024-byte key, percent-encoded and presigned with a session token, is about 6 KiB.
@@ -25,10 +26,11 @@ _TURN_AWAY_SECONDS = 2.0
 
 
 class Listener:
-    def __init__(self, settings: Settings, begin: Begin, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, check: Check, metrics: Metrics) -> None:
         self.replies = Tasks()
+        self.turns = Turns()
         self._settings = settings
-        self._begin = begin
+        self._check = check
         self._server = web.Server(lambda http: cast(ClientConnection, http.protocol).handle(http))
         self._socket: asyncio.Server | None = None
         self._clients: set[ClientConnection] = set()
@@ -92,7 +94,7 @@ class Listener:
         return ClientConnection(
             self._server,
             self,
-            self._begin,
+            self._check,
             access_log=None,
             auto_decompress=False,
             keepalive_timeout=self._settings.client_timeout,

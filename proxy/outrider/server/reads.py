@@ -8,7 +8,7 @@ bytes of the body are at hand, so most failures can still be answered properly.
 import time
 from typing import Literal, Protocol, get_args
 
-from outrider.cache.core import TINY_READ, WINDOW, Cache
+from outrider.cache.core import WINDOW, Cache
 from outrider.cache.extents import Extent, Tier, Version
 from outrider.cache.fills import VersionLostError
 from outrider.cache.lookups import Lookup, Question
@@ -27,8 +27,6 @@ _LEASE_SECONDS = 0.1
 # A reader of a whole object often wants only its start, so that window opens as bytes are taken.
 _FIRST_OPEN_WINDOW = 4 << 20
 _MAX_RESTARTS = 2
-# If the socket is full, a response this small is copied to the transport whole.
-_SMALL = 32 << 10
 
 
 class Observer(Protocol):
@@ -55,34 +53,6 @@ class ReadPath:
         self.bytes_sent = {
             tier: metrics.counter("outrider_cache_bytes_total", sent, tier=tier) for tier in get_args(Tier)
         }
-
-    def answer_small(self, client: ClientConnection, read: Read, ttl: float, now: float) -> int:
-        """Answer a small range within one extent that has been read before, and return its length.
-
-        Such a hit needs none of a `Reply`'s state, which costs more than sending it. 0 for other reads.
-        """
-        name, head, wanted, conditions, carried, _, no_cache, _ = read
-        if wanted is None or head or no_cache or conditions is not None or client.writing_paused:
-            return 0
-        cache = self.cache
-        version = cache.catalog.trusted(name, carried, now, ttl)
-        if version is None or (span := wanted.resolve(version.size)) is None:
-            return 0
-        start, end = span
-        count = end - start
-        extent = version.at(start) if count <= _SMALL else None
-        if extent is None or end > extent.end or not extent.reads or extent.listener is not None:
-            return 0
-        response_head = heads.object_head(version, span, False, heads.HIT, False)
-        total = len(response_head) + count
-        client.send([response_head, *cache.ram.views(extent, start, end)], total, spill=total)
-        self.hits["ram"].value += 1
-        self.bytes_sent["ram"].value += count
-        cache.sent(extent, start, count)
-        # A tiny read beside earlier ones releases no credit, and says little that they did not.
-        if self.observer is not None and (count >= TINY_READ or end == version.size):
-            self.observer.reading(read, version, start, end, now)
-        return count
 
 
 class Reply:

@@ -1,0 +1,43 @@
+import asyncio
+
+from outrider.server.turns import BACK_TO_BACK_SECONDS, SLICE_SECONDS, Turns
+
+
+class Jobs:
+    """Jobs that take the time that they are told to."""
+
+    def __init__(self):
+        self.now, self.done = 0.0, []
+        self.turns = Turns(lambda: self.now)
+
+    def job(self, name, seconds=0.0):
+        def run():
+            self.now += seconds
+            self.done.append(name)
+
+        return run
+
+
+async def test_large_replies_share_out_the_turns_in_order_and_a_small_one_goes_past():
+    jobs = Jobs()
+    for number in range(6):
+        jobs.turns.large(jobs.job(number, SLICE_SECONDS * 0.6))
+    jobs.turns.small(jobs.job("small"))
+    assert jobs.done == [0, 1, "small"]
+    await asyncio.sleep(0)
+    jobs.turns.large(jobs.job("late"))
+    assert jobs.done[3:] == [2, 3]
+    for _ in range(2):
+        await asyncio.sleep(0)
+    assert jobs.done[5:] == [4, 5, "late"]
+
+
+async def test_small_replies_go_at_once_unless_they_come_back_to_back():
+    jobs = Jobs()
+    for number in range(3):
+        jobs.turns.small(jobs.job(number))
+    assert jobs.done == [0]
+    await asyncio.sleep(0)
+    jobs.now += 2 * BACK_TO_BACK_SECONDS
+    jobs.turns.small(jobs.job(3))
+    assert jobs.done == [0, 1, 2, 3]
