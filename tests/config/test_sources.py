@@ -107,6 +107,7 @@ def test_spellings(loaded, name, spelled, value):
         ('upstream = "http://store/bucket"', "leave the bucket"),
         ('allow = ["lake/*"]', "wildcards"),
         ('allow = ","', "names no bucket"),
+        ('disk = "1MiB"', "the least is 8 MiB"),
         ('disk_dir = "C:\\cache"', "single quotes"),
         ('disk_dir = "C:\\temp"', "single quotes"),
         ("hedge = false", "given twice"),

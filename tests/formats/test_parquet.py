@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from outrider.formats.errors import Skipped
 from outrider.formats.layout import footer_length
-from outrider.formats.parser import Skipped
 from tests.formats.samples import encrypted, parquet, wide
 
 RESTARTS = "outrider_parser_restarts_total"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from outrider.formats import process
-from outrider.formats.parser import Skipped
+from outrider.formats.errors import Skipped
 from tests.formats.samples import parquet, wide
 
 RESTARTS = "outrider_parser_restarts_total"

@@ -9,7 +9,7 @@ import pytest
 
 from loadtests.iceberg_folder import FolderCatalog
 from outrider.formats.decoding import MAX_DEPTH, MAX_INFLATED
-from outrider.formats.parser import Skipped
+from outrider.formats.errors import Skipped
 from outrider.formats.tables import NULL_PARTITION, locate
 from tests.formats.samples import encrypted
 from tests.tables import specs

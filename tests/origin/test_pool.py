@@ -31,7 +31,7 @@ async def test_connections_opened_ahead_are_kept_and_used(origin):
 
 
 async def test_the_last_used_is_reused_and_spares_are_limited_and_expire(origin):
-    pool = ConnectionPool(Connection, origin.upstream, timeout=10, idle_seconds=0.01, max_idle=2)
+    pool = ConnectionPool(Connection, timeout=10, idle_seconds=0.01, max_idle=2)
     connections = [await pool.acquire(origin.signed) for _ in range(3)]
     assert pool.busy == 3
     for connection in connections:

@@ -61,7 +61,7 @@ async def test_buckets_are_addressed_where_botocore_addresses_them(bucket, regio
     with pytest.raises(Captured) as expected:
         client.get_object(Bucket=bucket, Key="a b")
     signed = await Upstream(Settings(region=region)).sign("GET", bucket, "/a%20b", "", ())
-    assert (signed.tls, signed.port, f"https://{signed.host}{signed.target}") == (
+    assert (signed.tls.check_hostname, signed.port, f"https://{signed.host}{signed.target}") == (
         True,
         443,
         str(expected.value),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from outrider.s3.errors import S3Error, error_code
 from outrider.s3.names import Name
-from outrider.s3.requests import cacheable_read
+from outrider.s3.reads import cacheable_read
 from tests.s3.clients import request
 
 

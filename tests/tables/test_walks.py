@@ -15,7 +15,7 @@ from outrider.prefetch.tables.allowance import UNREAD_BYTES
 from outrider.prefetch.tables.loader import MAX_FILE_BYTES
 from outrider.s3.listings import Listed, Page
 from outrider.s3.names import Name
-from outrider.s3.requests import Read
+from outrider.s3.reads import Read
 from tests.support.waiting import until
 from tests.tables import specs
 

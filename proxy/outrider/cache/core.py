@@ -16,7 +16,6 @@ from outrider.metrics import Metrics
 from outrider.origin.connection import Response
 from outrider.origin.fetch import Fetcher
 from outrider.origin.pace import MAX_PART
-from outrider.policy import Policy
 from outrider.s3.errors import S3Error
 from outrider.s3.names import Name
 from outrider.s3.ranges import ByteRange
@@ -41,13 +40,12 @@ _MAX_OFFERS = 3
 
 class Cache:
     def __init__(
-        self, settings: Settings, policy: Policy, fetcher: Fetcher, lower: LowerTier | None, metrics: Metrics
+        self, settings: Settings, fetcher: Fetcher, lower: LowerTier | None, metrics: Metrics
     ) -> None:
         self.ram = RamTier(int(settings.ram * _ARENA_SHARE), metrics)
         self.catalog = Catalog(_MIN_CATALOG + int(settings.ram * _CATALOG_SHARE), self._retire)
         self.pace = fetcher.pace
         self._filler = Filler(self.ram, self.catalog, fetcher, lower)
-        self._policy = policy
         self._fetcher = fetcher
         self._lower = lower
         self._joined = metrics.counter("outrider_joined_fills_total", "Reads that joined a fill in flight.")
@@ -203,38 +201,6 @@ class Cache:
         for extent in version.within(start, version.size):
             if extent.weight * 8 <= version.size:
                 extent.reuse = max(extent.reuse, 1)
-
-    def hottest(self, limit: int) -> list[tuple[Name, int, int]]:
-        """The most read ranges, up to `limit` bytes: the ends of objects first, where footers are."""
-        ranges = []
-        for extent in sorted(
-            self.ram.eviction.by_heat(), key=lambda extent: extent.end < extent.version.size
-        ):
-            limit -= extent.weight
-            if limit < 0:
-                break
-            if not extent.version.carried:
-                ranges.append((extent.version.name, extent.start, extent.end))
-        return ranges
-
-    async def preload(self, name: Name, start: int, end: int) -> int:
-        """Bring a range into every tier as if it had been read. Returns its bytes; 0 on any failure."""
-        ttl = self._policy.ttl(name.bucket, name.key)
-        if ttl is None or start >= end or not self._policy.allows(name.bucket, name.key):
-            return 0
-        now, position = time.monotonic(), start
-        question = Question((), True, self.first_range(ByteRange(start, end - 1)))
-        try:
-            version = await self.resolve(name, question, now, ttl)
-            while isinstance(version, Version) and position < min(end, version.size):
-                extent = await self.obtain(version, position, min(end, version.size, position + WINDOW))
-                stop = min(end, extent.end)
-                self.sent(extent, position, stop - position)
-                self.ram.unpin(extent)
-                position = stop
-        except (S3Error, VersionLostError):
-            return 0
-        return position - start
 
     async def evict(self, bucket: str, prefix: str) -> int:
         """Drop every key under a prefix from every tier. Returns the bytes dropped, summed over tiers."""

@@ -49,7 +49,9 @@ class WarmSet:
         self._file_limit = Budget.of(settings.disk).warm_set
         self._upstream = _digest((settings.upstream or "").encode())
         self._faults = Faults(metrics)
-        self._loaded = metrics.counter("outrider_warm_set_loaded_bytes_total", "Bytes of the warm set loaded")
+        self._loaded = metrics.counter(
+            "outrider_warm_set_loaded_bytes_total", "Bytes of the warm set loaded."
+        )
         self._loading: asyncio.Task[None] | None = None
         self._saving: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()

@@ -1,22 +1,22 @@
 """`outrider doctor`: try what a sidecar with these settings would do, and say what to fix. It only reads."""
 
 import asyncio
-import logging
 import os
 import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping
+from contextlib import closing
 from typing import Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
-import aiohttp
-import structlog
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from outrider import logs
 from outrider.cli.options import SettingFlags
 from outrider.config import ConfigError, MiB, Settings, format_size, memory
+from outrider.origin.exchange import Exchanges
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.s3.errors import S3Error, error_code
@@ -71,8 +71,7 @@ def doctor(location: str, /, *, flags: SettingFlags = SettingFlags()) -> int:
     if not location.startswith("s3://") or not bucket:
         raise ConfigError(f"{location!r} is not an S3 location; write it like s3://bucket/prefix")
     settings = flags.load()
-    # The findings say all that the components would log.
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    logs.silence()
     return asyncio.run(_report(settings, bucket, prefix))
 
 
@@ -88,9 +87,8 @@ async def _examine(settings: Settings, bucket: str, prefix: str) -> AsyncIterato
     yield _memory(settings)
     yield _disk(settings)
     upstream = Upstream(settings)
-    timeout = aiohttp.ClientTimeout(total=settings.origin_timeout)
-    async with aiohttp.ClientSession(timeout=timeout, auto_decompress=False) as session:
-        store = _Store(settings, upstream, session, bucket)
+    with closing(Exchanges(settings.origin_timeout)) as exchanges:
+        store = _Store(settings, upstream, exchanges, bucket)
         try:
             await upstream.start()
             async for finding in store.examine(prefix):
@@ -133,12 +131,10 @@ def _disk(settings: Settings) -> Finding:
 class _Store:
     """The checks that need the store. Each depends on those before it; `check` names the one under way."""
 
-    def __init__(
-        self, settings: Settings, upstream: Upstream, session: aiohttp.ClientSession, bucket: str
-    ) -> None:
+    def __init__(self, settings: Settings, upstream: Upstream, exchanges: Exchanges, bucket: str) -> None:
         self._settings = settings
         self._upstream = upstream
-        self._session = session
+        self._exchanges = exchanges
         self._bucket = bucket
         self.check = "settings"
 
@@ -203,19 +199,13 @@ class _Store:
 
     async def _get(self, path: str, query: str, *headers: tuple[str, str], again: bool = True) -> _Reply:
         signed = await self._upstream.sign("GET", self._bucket, path, query, headers)
-        tls = self._upstream.ssl_context if signed.tls else True
-        began, body = time.monotonic(), b""
+        began = time.monotonic()
         try:
-            async with self._session.get(
-                signed.url, headers=signed.headers, ssl=tls, allow_redirects=False
-            ) as response:
-                while len(body) < _MAX_REPLY and (piece := await response.content.readany()):
-                    body += piece
-        except (aiohttp.ClientError, OSError) as error:
+            answer = await self._exchanges.ask("GET", signed, _MAX_REPLY)
+        except OSError as error:
             raise self._upstream.unreachable(error) from None
-        lowered = {name.lower(): value for name, value in response.headers.items()}
-        reply = _Reply(response.status, lowered, body, time.monotonic() - began)
-        if again and await self._upstream.recover(self._bucket, reply.status, reply.headers, body):
+        reply = _Reply(*answer, time.monotonic() - began)
+        if again and await self._upstream.recover(self._bucket, reply.status, reply.headers, reply.body):
             return await self._get(path, query, *headers, again=False)
         return reply
 

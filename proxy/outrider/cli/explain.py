@@ -2,35 +2,27 @@
 
 import asyncio
 import json as jsonlib
-import logging
 import re
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
-import structlog
 from cyclopts import Parameter
 
-from outrider.cache.core import Cache
+from outrider import logs
+from outrider.assembly import Assembly
 from outrider.cli.options import SettingFlags
-from outrider.cli.query import QueryFlags, complain, counted, coverage, in_flags, printable
+from outrider.cli.query import QueryFlags, complain, coverage, in_flags
+from outrider.cli.words import counted, printable
 from outrider.config import ConfigError, Settings, format_size
-from outrider.formats.parser import Parser
-from outrider.metrics import Metrics
-from outrider.origin.fetch import Fetcher
-from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.prefetch.hints.hint import Hint, HintError, Target, parse_hint, url
 from outrider.prefetch.hints.plans import Plan
-from outrider.prefetch.hints.survey import Parts, Survey
+from outrider.prefetch.hints.survey import Survey
 from outrider.prefetch.ledger import Account
-from outrider.prefetch.prefetcher import Prefetcher
 
 # Only footers pass through it, and the largest that is parsed by default fits.
 _RAM = 256 << 20
-_SWEEP_SECONDS = 0.5
 _NO_FLAGS = QueryFlags()
 
 
@@ -63,8 +55,7 @@ def explain(
             raise ConfigError(f"--range: {split!r} is not START-END in bytes, like 0-134217728")
         document["range"] = [int(found[1]), int(found[2])]
     settings = flags.load()
-    # The result says all that the components would log.
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+    logs.silence()
     try:
         survey, plans = asyncio.run(_survey(parse_hint(document, Policy(settings)), settings))
     except HintError as error:
@@ -84,35 +75,11 @@ async def _survey(hint: Hint, settings: Settings) -> tuple[Survey, list[tuple[Ta
     async def keep(target: Target, plan: Plan) -> None:
         plans.append((target, plan))
 
-    async with _parts(replace(settings, ram=max(_RAM, 8 * settings.max_footer))) as parts:
-        survey = Survey(hint, parts)
-        await survey.each(Account(parts.ledger), keep)
+    ram = max(_RAM, 8 * settings.max_footer)
+    async with Assembly(replace(settings, ram=ram, disk_dir=None, prefetch=True)) as assembly:
+        survey = Survey(hint, assembly.prefetcher.hints.parts)
+        await survey.each(Account(assembly.prefetcher.ledger), keep)
     return survey, sorted(plans, key=lambda each: each[0].name)
-
-
-@asynccontextmanager
-async def _parts(settings: Settings) -> AsyncIterator[Parts]:
-    """A sidecar with no port and no disk."""
-    metrics, policy, upstream = Metrics(), Policy(settings), Upstream(settings)
-    fetcher, parser = Fetcher(settings, upstream, metrics), Parser(settings, metrics)
-    cache = Cache(settings, policy, fetcher, None, metrics)
-    own = Prefetcher(settings, policy, cache, fetcher, parser, metrics)
-
-    async def sweep() -> None:
-        while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
-            own.source.sweep()
-
-    async with AsyncExitStack() as stack:
-        await parser.start()
-        stack.push_async_callback(parser.close)
-        stack.push_async_callback(upstream.close)
-        await upstream.start()
-        stack.callback(fetcher.close)
-        stack.push_async_callback(cache.close)
-        stack.push_async_callback(own.close)
-        stack.callback(asyncio.create_task(sweep()).cancel)
-        yield Parts(settings, policy, cache, own.ledger, own.pool, own.footers, own.source, own.tables)
 
 
 def _document(target: Target, plan: Plan) -> dict[str, Any]:

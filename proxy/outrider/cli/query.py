@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from outrider.cli.words import counted, printable
 from outrider.config import ConfigError, values
 
 _FLAGS = {
@@ -61,15 +62,6 @@ def in_flags(message: str) -> ConfigError:
     if flag is None:
         return ConfigError(printable(message))
     return ConfigError(printable(f"{flag or 'location'}: {problem}"))
-
-
-def printable(text: str) -> str:
-    """A key may hold escape sequences, which a terminal would obey."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def coverage(report: dict[str, Any]) -> str:

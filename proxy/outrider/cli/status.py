@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from outrider.cli.options import AdminFlags
+from outrider.cli.words import printable
 from outrider.config import format_size
 
 _FATES = {
@@ -41,11 +42,6 @@ def status(
         _print_scan(console, scan)
     if not report["scans"]:
         console.print("\nNo scan is running.")
-
-
-def _printable(text: str) -> str:
-    """A key may hold escape sequences, which a terminal would obey."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _percent(ratio: float | None) -> str:
@@ -89,12 +85,12 @@ def _totals(report: dict[str, Any]) -> Table:
 
 
 def _print_scan(console: Console, scan: dict[str, Any]) -> None:
-    console.print(f"\n{_printable(scan['table'])}", style="bold")
-    console.print(_printable(f"{scan['client'] or 'unknown client'}, {scan['kind']}"), end=": ")
+    console.print(f"\n{printable(scan['table'])}", style="bold")
+    console.print(printable(f"{scan['client'] or 'unknown client'}, {scan['kind']}"), end=": ")
     console.print(_amounts(scan, "fetched", "consumed", "wasted", "held", "window"))
     if scan["columns"]:
         how = "Given" if scan["kind"] in ("hint", "warm") else "Learned"
-        console.print(f"{how} columns: {_printable(', '.join(scan['columns']))}")
+        console.print(f"{how} columns: {printable(', '.join(scan['columns']))}")
     chart = scan.get("map") or {}
     rows = chart.get("rows", [])[-max(console.width - _LABEL_WIDTH - 1, 1) :]
     if not rows:
@@ -102,7 +98,7 @@ def _print_scan(console: Console, scan: dict[str, Any]) -> None:
     for index, column in enumerate(chart["columns"]):
         cells = [row["cells"][index : index + 1] or "." for row in rows]
         if set(cells) != {"."}:
-            label = f"{_printable(column)[-_LABEL_WIDTH:]:>{_LABEL_WIDTH}} "
+            label = f"{printable(column)[-_LABEL_WIDTH:]:>{_LABEL_WIDTH}} "
             console.print(Text.assemble(label, *((cell, _FATES[cell][1]) for cell in cells)))
     legend = ((f"  {cell} {name}", style) for cell, (name, style) in _FATES.items())
     console.print(Text.assemble(f"{len(rows)} row groups:", *legend))

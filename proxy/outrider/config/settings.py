@@ -13,8 +13,10 @@ _T = TypeVar("_T")
 
 # Rules are tried in order on the read path.
 MAX_RULES = 256
-# Two whole extents: one being sent while the next is filled.
+# Room for an extent being sent while the next few are filled.
 MIN_RAM = 4 * MiB
+# Room for the index's log, and for an extent of the largest size that the disk's format allows.
+MIN_DISK = 8 * MiB
 # What pyarrow takes to load, with room for an ordinary footer.
 MIN_PARSER_MEMORY = 128 * MiB
 
@@ -121,7 +123,7 @@ class Settings:
     )
     disk_dir: Path | None = _setting(None, values.path, "The disk tier's directory. Default: no disk tier.")
     disk: int = _setting(
-        10 * GiB, values.size_from(8 * MiB), "The most that the disk tier's directory holds."
+        10 * GiB, values.size_from(MIN_DISK), "The most that the disk tier's directory holds."
     )
     metadata_ttl: float = _setting(
         5.0, values.duration, "How long a version is trusted. 0 revalidates every request."

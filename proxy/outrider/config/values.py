@@ -35,6 +35,7 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 
 # Twenty digits hold any 64-bit amount, and keep the arithmetic finite.
 _AMOUNT = r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([a-z]*)\s*"
+REGION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9_])?")
 
 
@@ -182,7 +183,7 @@ def endpoint(value: object) -> str:
 
 
 def region(value: object) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,63}", name := text(value)):
+    if not REGION.fullmatch(name := text(value)):
         raise ValueError(f"{value!r} is not a region; write it like us-east-1")
     return name
 

@@ -54,7 +54,7 @@ def main(memory: int, deadline: float) -> None:
 def _jobs() -> dict[str, Callable[..., Any]]:
     from outrider.formats import delta, iceberg, parquet
 
-    footers = parquet.Footers()
+    footers = parquet.FooterReader()
     return {
         "layout": footers.layout,
         "statistics": footers.statistics,

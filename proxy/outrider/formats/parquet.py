@@ -4,11 +4,14 @@ import json
 import re
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 import xxhash
+from cachetools import LRUCache
 
 # pyarrow.parquet exports the same class, but loads every cloud file system with it.
 from pyarrow._parquet import ParquetReader
@@ -33,35 +36,13 @@ _NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1_000, "nanoseconds":
 Bounds = tuple[Any, Any] | None
 
 
-class _Recent:
-    """The most recently used values, up to a total weight."""
-
-    def __init__(self, limit: int) -> None:
-        self._entries: dict[bytes, tuple[Any, int]] = {}
-        self._limit = self._room = limit
-
-    def get(self, key: bytes) -> Any:
-        entry = self._entries.pop(key, None)
-        if entry is None:
-            return None
-        self._entries[key] = entry
-        return entry[0]
-
-    def put(self, key: bytes, value: Any, weight: int) -> None:
-        if weight > self._limit:
-            return
-        self._entries[key] = (value, weight)
-        self._room -= weight
-        while self._room < 0:
-            self._room += self._entries.pop(next(iter(self._entries)))[1]
-
-
-class Footers:
+class FooterReader:
     """Reads footers, keeping the last few so that statistics need no second parse."""
 
     def __init__(self) -> None:
-        self._parsed = _Recent(KEPT_FOOTER_BYTES)
-        self._schemas = _Recent(KEPT_SCHEMA_BYTES)
+        # Each value comes with its weight.
+        self._parsed: LRUCache[bytes, tuple[Any, int]] = LRUCache(KEPT_FOOTER_BYTES, itemgetter(1))
+        self._schemas: LRUCache[bytes, tuple[Any, int]] = LRUCache(KEPT_SCHEMA_BYTES, itemgetter(1))
 
     def layout(self, footer: bytes, size: int) -> tuple[bytes, str, bool, tuple[bytes, ...]]:
         """The schema's fingerprint, its paths and keys as JSON, `ordered`, and `Layout`'s five arrays."""
@@ -109,21 +90,23 @@ class Footers:
 
     def _parse(self, footer: bytes) -> Any:
         key = xxhash.xxh3_128_digest(footer)
-        metadata = self._parsed.get(key)
-        if metadata is None:
-            metadata = open_parquet(footer).metadata
-            self._parsed.put(key, metadata, max(len(footer), KEPT_FOOTER_BYTES // KEPT_FOOTERS))
+        if key in self._parsed:
+            return self._parsed[key][0]
+        metadata = open_parquet(footer).metadata
+        with suppress(ValueError):  # too large to keep
+            self._parsed[key] = metadata, max(len(footer), KEPT_FOOTER_BYTES // KEPT_FOOTERS)
         return metadata
 
     def _leaves(self, schema: Any) -> tuple[bytes, str]:
         printed = repr(schema).partition("\n")[2]
         key = xxhash.xxh3_128_digest(printed.encode())
-        known: tuple[bytes, str] | None = self._schemas.get(key)
+        known: tuple[bytes, str] | None = self._schemas[key][0] if key in self._schemas else None
         if known is None:
             paths = [schema.column(index).path for index in range(len(schema))]
             leaves = json.dumps([paths, _keys(paths, _LEAF.findall(printed))])
             known = xxhash.xxh3_128_digest(leaves.encode()), leaves
-            self._schemas.put(key, known, len(leaves) + 256)
+            with suppress(ValueError):
+                self._schemas[key] = known, len(leaves) + 256
         return known
 
 

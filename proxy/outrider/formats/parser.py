@@ -13,8 +13,6 @@ from outrider.formats.process import ParserProcess
 from outrider.formats.tables import Actions, Checkpoint, Manifest, ManifestList, TableMetadata
 from outrider.metrics import Metrics
 
-__all__ = ["Parser", "Skipped"]
-
 # 100,000 chunks take about half a second. Whatever takes twenty times that is holding up every other scan.
 DEADLINE_SECONDS = 10.0
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from botocore.configprovider import ConfiguredEndpointProvider
 
 from outrider.config import ConfigError, Settings
+from outrider.config.values import REGION
 
-REGION = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _AWS_URL = re.compile(r"https://s3(?:\.([a-z]{2}(?:-[a-z]+)+-[0-9]+))?\.amazonaws\.com(?:\.cn)?/?")
 # Only one DNS label matches AWS's wildcard certificate. Dotted and legacy names go in the path.
 _LABEL = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")

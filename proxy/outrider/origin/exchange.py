@@ -1,4 +1,4 @@
-"""One forwarded request and its reply, on a pooled HTTP/1.1 connection.
+"""Any one request and its reply, on a pooled HTTP/1.1 connection: what forwarding goes over.
 
 aiohttp's client does not suit forwarding: it drops header bytes that are not UTF-8, resends a PUT after
 a disconnect, and has returned a connection to its pool before the caller sees the status. Here nothing
@@ -16,7 +16,7 @@ from typing import cast
 import httptools
 
 from outrider.origin.pool import ConnectionPool, Pooled
-from outrider.origin.upstream import Signed, Upstream
+from outrider.origin.signer import Signed
 
 # S3 allows 8 KiB of metadata; other stores allow more.
 MAX_HEAD = 128 << 10
@@ -29,10 +29,22 @@ _LARGE_READ, _SMALL_READ, _MANY = 256 << 10, 32 << 10, 32
 
 
 class Exchanges(ConnectionPool["Exchange"]):
-    def __init__(self, upstream: Upstream, timeout: float) -> None:
-        super().__init__(lambda: Exchange(self._read_buffer), upstream, timeout, _IDLE_SECONDS, _MAX_IDLE)
+    def __init__(self, timeout: float) -> None:
+        super().__init__(lambda: Exchange(self._read_buffer), timeout, _IDLE_SECONDS, _MAX_IDLE)
         # Shared, because each read is parsed, and so copied, before the next begins.
         self._buffer = memoryview(bytearray(_LARGE_READ))
+
+    async def ask(self, method: str, signed: Signed, limit: int) -> tuple[int, dict[str, str], bytes]:
+        """One request with no body: the status, the headers, and the body up to about `limit` bytes."""
+        exchange, body = await self.acquire(signed), b""
+        try:
+            exchange.begin(method, signed)
+            await exchange.reply(self._timeout)
+            while not exchange.finished and len(body) < limit:
+                body += await exchange.read(self._timeout)
+        finally:
+            self.release(exchange)
+        return exchange.status, exchange.headers, body
 
     def _read_buffer(self) -> memoryview:
         return self._buffer if self.busy <= _MANY else self._buffer[:_SMALL_READ]

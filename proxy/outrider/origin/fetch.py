@@ -32,9 +32,7 @@ class Fetcher:
         self.pace = Pace()
         self._upstream = upstream
         self._slots = asyncio.Semaphore(DEMAND_SLOTS)
-        self._connections = ConnectionPool(
-            Connection, upstream, settings.origin_timeout, _IDLE_SECONDS, _MAX_IDLE
-        )
+        self._connections = ConnectionPool(Connection, settings.origin_timeout, _IDLE_SECONDS, _MAX_IDLE)
         self._traffic = {kind: Traffic.of(kind, metrics) for kind in ATTEMPTS}
         self._track = Track(
             upstream,

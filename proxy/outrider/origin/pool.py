@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Generic, TypeVar
 
-from outrider.origin.upstream import Signed, Upstream
+from outrider.origin.signer import Signed
 
 
 class Pooled(asyncio.BufferedProtocol):
@@ -25,11 +25,8 @@ _Address = tuple[str, int]
 
 
 class ConnectionPool(Generic[C]):
-    def __init__(
-        self, make: Callable[[], C], upstream: Upstream, timeout: float, idle_seconds: float, max_idle: int
-    ) -> None:
+    def __init__(self, make: Callable[[], C], timeout: float, idle_seconds: float, max_idle: int) -> None:
         self._make = make
-        self._upstream = upstream
         self._timeout = timeout
         self._idle_seconds = idle_seconds
         self._max_idle = max_idle
@@ -60,12 +57,11 @@ class ConnectionPool(Generic[C]):
 
     async def connect(self, signed: Signed) -> C:
         """As `acquire`, but always a new one."""
-        tls = self._upstream.ssl_context if signed.tls else None
         self._connecting += 1
         try:
             async with asyncio.timeout(self._timeout):
                 _, connection = await asyncio.get_running_loop().create_connection(
-                    self._make, signed.host, signed.port, ssl=tls
+                    self._make, signed.host, signed.port, ssl=signed.tls
                 )
         finally:
             self._connecting -= 1

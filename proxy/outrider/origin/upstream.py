@@ -1,26 +1,26 @@
-"""Addressing and signing for the origin, and recovering from a wrong region or expired credentials."""
+"""Addressing requests to the origin, and recovering from a wrong region or expired credentials."""
 
 import re
 import secrets
 import ssl
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from functools import cached_property
-from typing import NamedTuple
 
-import aiohttp
 import structlog
 from aiobotocore.session import AioSession
 from botocore.exceptions import BotoCoreError
-from yarl import URL
 
 from outrider.config import ConfigError, Settings
-from outrider.origin.credentials import Credentials, Keys
-from outrider.origin.endpoints import REGION, Endpoints, Route
+from outrider.config.values import REGION
+from outrider.origin.credentials import Credentials
+from outrider.origin.endpoints import Endpoints, Route
+from outrider.origin.exchange import Exchanges
+from outrider.origin.signer import Signed, Signer
 from outrider.s3 import sigv4
 from outrider.s3.errors import S3Error, error_code
 from outrider.s3.requests import parse_query
-from outrider.s3.sigv4 import EMPTY
 
 log = structlog.get_logger()
 
@@ -36,24 +36,8 @@ _STALE_KEYS = frozenset(
     | {"InvalidAccessKeyId", "SignatureDoesNotMatch"}
 )
 _REGION_IN_BODY = re.compile(rb"<Region>([\w-]+)</Region>")
+_ERROR_BYTES = 4096
 _LOOPBACK = ("127.0.0.1", "localhost")
-
-
-class Signed(NamedTuple):
-    tls: bool
-    host: str
-    port: int
-    target: str
-    headers: list[tuple[str, str]]
-
-    def head(self, method: str) -> bytes:
-        lines = "".join([f"{name}: {value}\r\n" for name, value in self.headers])
-        return f"{method} {self.target} HTTP/1.1\r\n{lines}\r\n".encode(errors="surrogateescape")
-
-    @property
-    def url(self) -> URL:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return URL(f"{'https' if self.tls else 'http'}://{host}:{self.port}{self.target}", encoded=True)
 
 
 class Upstream:
@@ -74,9 +58,7 @@ class Upstream:
         self._routes: dict[str, Route] = {}
         self._learned: dict[str, float] = {}
         self._located: set[str] = set()
-        self._signing_keys: dict[str, sigv4.SigningKey] = {}
-        self._signing_for: tuple[Keys | None, str] = (None, "")
-        self._second, self._timestamp = 0, ""
+        self._signer = Signer()
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
@@ -110,7 +92,7 @@ class Upstream:
         path: str,
         query: str,
         headers: Iterable[tuple[str, str]],
-        payload_hash: str = EMPTY,
+        payload_hash: str = sigv4.EMPTY,
     ) -> Signed:
         """Address and sign a request. `path` is the encoded key with its leading slash, or ""."""
         route = self._routes.get(bucket) or self._set_route(bucket, self._endpoints.default_region)
@@ -122,11 +104,17 @@ class Upstream:
             keys = await self._credentials.current()
             # A raw plus is sent as it came, and signed as the store will read it.
             signed_path = path.replace("+", "%20" if self.is_aws else "%2B")
-            self._authorize(keys, route.region, method, signed_path, query, sent, payload_hash)
-        elif payload_hash not in (EMPTY, sigv4.UNSIGNED):
+            self._signer.authorize(keys, route.region, method, signed_path, query, sent, payload_hash)
+        elif payload_hash not in (sigv4.EMPTY, sigv4.UNSIGNED):
             sent.append(("x-amz-content-sha256", payload_hash))
         sent.append(self._via)
-        return Signed(route.tls, route.host, route.port, f"{path}?{query}" if query else path, sent)
+        return Signed(
+            self.ssl_context if route.tls else None,
+            route.host,
+            route.port,
+            f"{path}?{query}" if query else path,
+            sent,
+        )
 
     async def recover(self, bucket: str, status: int, headers: Mapping[str, str], body: bytes) -> bool:
         """True if this refusal's cause has been put right, so that the request is worth sending again."""
@@ -162,7 +150,7 @@ class Upstream:
             log.info("found a bucket's region", bucket=bucket, region=region)
         return bucket in self._learned and time.monotonic() - self._learned[bucket] < _IN_FLIGHT
 
-    def unreachable(self, error: BaseException) -> S3Error:
+    def unreachable(self, error: Exception) -> S3Error:
         """What to tell a client when the origin gave no usable answer."""
         where = "AWS S3" if self.is_aws else self.identity
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -173,48 +161,10 @@ class Upstream:
             advice = "Check the network and --region, or set --upstream for another store."
         else:
             advice = "Check --upstream, and that the store is running."
-        # aiohttp's response errors print the whole request, with its token.
-        detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-        cause = "it timed out" if isinstance(error, TimeoutError) else detail[:300] or type(error).__name__
+        cause = (
+            "it timed out" if isinstance(error, TimeoutError) else str(error)[:300] or type(error).__name__
+        )
         return S3Error(503, "ServiceUnavailable", f"Outrider got no answer from {where}: {cause}. {advice}")
-
-    def _authorize(
-        self,
-        keys: Keys,
-        region: str,
-        method: str,
-        path: str,
-        query: str,
-        headers: list[tuple[str, str]],
-        payload_hash: str,
-    ) -> None:
-        second = int(time.time())
-        if second != self._second:
-            self._second, self._timestamp = second, sigv4.format_timestamp(second)
-        timestamp = self._timestamp
-        headers += (("x-amz-date", timestamp), ("x-amz-content-sha256", payload_hash))
-        if keys.token:
-            headers.append(("x-amz-security-token", keys.token))
-        # Only what S3 requires is signed, so that a proxy on the way may touch the rest.
-        covered = [
-            (lower, value)
-            for name, value in headers
-            if (lower := name.lower()).startswith("x-amz-")
-            or lower in ("host", "content-md5", "content-type")
-        ]
-        canonical, names = sigv4.canonical_request(method, path, query, covered, payload_hash)
-        key = self._signing_key(keys, timestamp[:8], region)
-        fields = f"Credential={keys.access_key}/{key.scope}, SignedHeaders={names}"
-        signature = key.sign_request(timestamp, canonical)
-        headers.append(("Authorization", f"{sigv4.ALGORITHM} {fields}, Signature={signature}"))
-
-    def _signing_key(self, keys: Keys, day: str, region: str) -> sigv4.SigningKey:
-        if self._signing_for != (keys, day) or len(self._signing_keys) > MAX_ROUTES:
-            self._signing_for, self._signing_keys = (keys, day), {}
-        key = self._signing_keys.get(region)
-        if key is None:
-            key = self._signing_keys[region] = sigv4.SigningKey(keys.secret, day, region)
-        return key
 
     def _set_route(self, bucket: str, region: str) -> Route:
         if len(self._routes) >= MAX_ROUTES:
@@ -230,18 +180,12 @@ class Upstream:
         # AWS answers HeadBucket with the region even when it refuses; other stores put it in an error's body.
         method, query = ("HEAD", "") if self.is_aws else ("GET", "list-type=2&max-keys=0")
         signed = await self.sign(method, bucket, "", query, ())
-        timeout = aiohttp.ClientTimeout(total=self._settings.origin_timeout)
-        tls = self.ssl_context if signed.tls else True
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=timeout) as session,
-                session.request(
-                    method, signed.url, headers=signed.headers, ssl=tls, allow_redirects=False
-                ) as reply,
-            ):
-                return _named_region(reply.headers, await reply.content.read(4096))
-        except (aiohttp.ClientError, TimeoutError):
-            return None
+        with closing(Exchanges(self._settings.origin_timeout)) as exchanges:
+            try:
+                _, headers, body = await exchanges.ask(method, signed, _ERROR_BYTES)
+            except OSError:
+                return None
+        return _named_region(headers, body)
 
 
 def _named_region(headers: Mapping[str, str], body: bytes) -> str | None:

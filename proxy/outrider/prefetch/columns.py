@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 
 from outrider.formats.layout import Layout, Schema
+from outrider.s3.ranges import merged
 
 # A column is wanted if it was read in this share of the last few finished visits. Below that, as with late
 # materialisation, it is left to demand. It is under a half so that two queries can share a scan.
@@ -142,10 +143,4 @@ def ranges(layout: Layout, group: int, mask: int) -> list[tuple[int, int]]:
         spans = [(starts[base + first], ends[base + last]) for first, last in zip(firsts, lasts, strict=True)]
     else:
         spans = sorted((starts[base + column], ends[base + column]) for column in bits(mask))
-    merged: list[tuple[int, int]] = []
-    for start, end in spans:
-        if merged and start - merged[-1][1] <= _MERGE_GAP:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1])
-        elif start < end:
-            merged.append((start, end))
-    return merged
+    return merged(spans, _MERGE_GAP)

@@ -4,9 +4,8 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from outrider.formats.tables import Partition
 from outrider.s3.listings import Page
-
-Partition = tuple[tuple[str, str], ...]
 
 # What the directory may hold, counting each key's text and its place in the indexes.
 # That is about 120,000 files with keys of 100 characters; later files are read without cross-file prefetch.
@@ -30,13 +29,14 @@ class FileList:
 
     def partition(self, index: int) -> Partition:
         """A file's partition values: as its table's metadata gave them, else from Hive-style folders."""
-        if self.partitions is not None:
-            return self.partitions[index]
-        key = self.keys[index]
-        if "=" not in key:
-            return ()
-        pairs = (folder.partition("=") for folder in key.split("/")[:-1])
-        return tuple((column, value) for column, equals, value in pairs if equals)
+        return folder_partition(self.keys[index]) if self.partitions is None else self.partitions[index]
+
+
+def folder_partition(key: str) -> Partition:
+    if "=" not in key:
+        return ()
+    pairs = (folder.partition("=") for folder in key.split("/")[:-1])
+    return tuple((column, value) for column, equals, value in pairs if equals)
 
 
 def table_root(key: str) -> str:

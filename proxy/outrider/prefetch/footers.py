@@ -9,9 +9,11 @@ from outrider.cache.core import ROUNDED_READ, Cache
 from outrider.cache.extents import Version
 from outrider.cache.lower import Identity
 from outrider.config import Settings
+from outrider.formats.errors import Skipped
 from outrider.formats.layout import TRAILER_BYTES, footer_length
-from outrider.formats.parser import Parser, Skipped
+from outrider.formats.parser import Parser
 from outrider.metrics import Metrics
+from outrider.prefetch.failures import Failures
 from outrider.prefetch.ledger import Ticket
 from outrider.prefetch.pool import Pool
 from outrider.prefetch.table import Footer
@@ -32,14 +34,13 @@ class Footers:
         self._cache = cache
         self._pool = pool
         self._parser = parser
-        self._metrics = metrics
+        self._failures = Failures(metrics)
         self._max_footer = settings.max_footer
         self._budget = _MIN_BUDGET + int(settings.ram * _RAM_SHARE)
         self._weight = 0
         self._kept: OrderedDict[Identity, tuple[Footer, int]] = OrderedDict()
         self._loading: dict[Identity, asyncio.Event] = {}
         self._large = asyncio.Lock()
-        self._count_skip("broken", 0)
 
     def known(self, version: Version) -> Footer | None:
         kept = self._kept.get(version.identity)
@@ -82,7 +83,7 @@ class Footers:
             try:
                 found = await self._parser.statistics(data, columns) if data else {}
             except Skipped as skipped:
-                self._count_skip(skipped.reason)
+                self._failures.skip(skipped.reason)
         for column in columns:
             footer.statistics[keys[column]] = found.get(column) or [None] * layout.row_groups
         if version and not footer.evicted:
@@ -112,7 +113,7 @@ class Footers:
                 self._cache.favour(version, version.size - length)
                 return Footer(await self._parser.layout(data, version.size), True, version.etag)
         except Skipped as skipped:
-            self._count_skip(skipped.reason)
+            self._failures.skip(skipped.reason)
             return Footer(None, True, version.etag)
 
     async def _tail(self, version: Version, length: int, ticket: Ticket) -> bytes | None:
@@ -136,8 +137,3 @@ class Footers:
             oldest, lost = self._kept.popitem(last=False)[1]
             self._weight -= lost
             oldest.layout, oldest.statistics, oldest.evicted = None, {}, True
-
-    def _count_skip(self, reason: str, count: int = 1) -> None:
-        self._metrics.counter(
-            "outrider_prefetch_files_skipped_total", "Files that prefetch could not use.", reason=reason
-        ).value += count

@@ -4,7 +4,8 @@ from collections import deque
 from itertools import pairwise
 from math import gcd
 
-from outrider.prefetch.files import FileList, Partition
+from outrider.formats.tables import Partition
+from outrider.prefetch.files import FileList
 
 # How many files may be passed over in search of the next, and how many before an opened one are evidence.
 _MAX_PASSED = 256

@@ -19,6 +19,7 @@ from outrider.metrics import Metrics
 from outrider.origin.connection import Response
 from outrider.origin.pace import MAX_PART
 from outrider.policy import Policy
+from outrider.prefetch.failures import Failures
 from outrider.prefetch.ledger import Ticket
 from outrider.s3.names import Headers, Name
 from outrider.s3.ranges import ByteRange
@@ -46,7 +47,7 @@ class Pool:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._workers = Tasks()
         self._requests = metrics.counter("outrider_prefetch_requests_total", "Prefetch requests made.")
-        self.errors = metrics.counter("outrider_prefetch_errors_total", "Prefetch requests that failed.")
+        self.errors = Failures(metrics).errors
 
     @property
     def free(self) -> int:

@@ -33,7 +33,8 @@ from outrider.prefetch.tables import Tables
 from outrider.prefetch.worker import Worker
 from outrider.s3.listings import Page
 from outrider.s3.names import Name
-from outrider.s3.requests import Read, S3Request
+from outrider.s3.reads import Read
+from outrider.s3.requests import S3Request
 
 # A scan may take about 250 KiB. Past this many, the one that has been idle longest ends.
 MAX_SCANS = 64

@@ -3,7 +3,7 @@
 from typing import Any
 
 from outrider.prefetch.columns import bits
-from outrider.prefetch.groups import Group
+from outrider.prefetch.grid import Group
 from outrider.prefetch.scan import Scan
 
 MAX_ROWS, MAX_COLUMNS = 64, 128
@@ -30,7 +30,7 @@ def _map(scan: Scan) -> dict[str, Any]:
     ahead = [group for group in groups.planner.cursors.upcoming() if group.cursor is not None]
     ahead = [*groups.planner.cursors.left, *ahead[: MAX_ROWS // 3]]
     rows = list(dict.fromkeys([*list(groups.visited)[len(ahead) - MAX_ROWS :], *ahead]))
-    layouts = {row: layout for row in rows if (layout := row.file.footer and row.file.footer.layout)}
+    layouts = {row: layout for row in rows if (layout := row.file.layout)}
     if not layouts:
         return {"columns": [], "rows": []}
     schema = next(reversed(layouts.values())).schema

@@ -148,8 +148,8 @@ class Scan:
                     continue
                 orders.append(order)
             del groups.footers_needed[file]
-        while groups.statistics_needed and len(orders) < slots:
-            file, columns = groups.statistics_needed.popitem()
+        while groups.pruning.statistics_needed and len(orders) < slots:
+            file, columns = groups.pruning.statistics_needed.popitem()
             if not file.loading:
                 orders.append(self._parse(file)._replace(action=Action.STATISTICS, columns=columns))
         self.tails.plan(orders, slots)
@@ -207,7 +207,7 @@ class Scan:
             self._waiting = True
 
     def _parquet_read(self, file: File, start: int, end: int, now: float) -> bool:
-        layout = file.footer.layout if file.footer is not None else None
+        layout = file.layout
         if layout is None:
             return False
         if not layout.row_groups or start >= layout.group_ends[-1]:

@@ -52,6 +52,10 @@ class File:
         self.groups: dict[int, Any] = {}
         self.stripes: dict[int, Place] = {}
 
+    @property
+    def layout(self) -> Layout | None:
+        return self.footer.layout if self.footer is not None else None
+
 
 class Place(Step):
     """A step in a file: its tail, or a row group or stripe by number."""

@@ -22,40 +22,36 @@ class Tails:
         self._table = table
         self._window = window
         self._lengths: deque[tuple[File, int]] = deque(maxlen=4)
-        self._length = 0  # 0 while the engine has sent only HEADs
+        self.length = 0  # 0 while the engine has sent only HEADs
         self._next: Place | None = None
-
-    @property
-    def length(self) -> int:
-        return self._length
 
     def opened(self, file: File, now: float) -> None:
         self.cursors.visit(file.tail, now)
 
     def measured(self, file: File, length: int) -> None:
         """The engine, or the parser, needs this much of the end of a file."""
-        if not self._length:
+        if not self.length:
             self.cursors.close()  # the files that it sent HEADs for are still to be read
         if not any(each is file and known >= length for each, known in self._lengths):
             self._lengths.append((file, length))
-            before, self._length = self._length, min(max(known for _, known in self._lengths), MAX_PART)
-            if self._length > before * _MUCH_LONGER:
+            before, self.length = self.length, min(max(known for _, known in self._lengths), MAX_PART)
+            if self.length > before * _MUCH_LONGER:
                 self.cursors.rewind()  # the tails that are planned are too short
 
     def order(self, file: File) -> Order | None:
         """The order for a file's tail, if there is credit for it."""
         window = self._window
-        start = 0 if file.size <= self.whole_below else max(0, file.size - self._length)
+        start = 0 if file.size <= self.whole_below else max(0, file.size - self.length)
         if not window.allows(window.tails, file.size - start):
             return None
         ticket = file.tail.ticket_on(window.tails)
         ticket.charge(file.size - start)
-        file.loading = self._length > 0
+        file.loading = self.length > 0
         return Order(Action.TAIL, file, ticket, start, file.size)
 
     def plan(self, orders: list[Order], slots: int) -> None:
         cursors = self.cursors
-        if not self._length and cursors.visits < 2:
+        if not self.length and cursors.visits < 2:
             return
         self._window.bold_tails = self._table.looks_whole(cursors)
         limit = min(_FIRST_AHEAD + _AHEAD_PER_FILE * (cursors.visits - 1), MAX_AHEAD)

@@ -1,12 +1,15 @@
 """The Range and Content-Range headers. Resolved ranges are half-open: [start, end)."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 # Stores parse offsets into 64 signed bits, and the Java SDK says "to the end" with nearly the largest.
 MAX_OFFSET = 2**63 - 1
 _RANGE = re.compile(r"bytes=([0-9]{0,19})-([0-9]{0,19})")
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18})")
+
+Range = tuple[int, int]
 
 
 class ByteRange(NamedTuple):
@@ -30,6 +33,17 @@ class ByteRange(NamedTuple):
         return f"bytes={'' if first is None else first}-{'' if last is None else last}"
 
 
+def merged(ranges: Iterable[Range], gap: int = 0) -> list[Range]:
+    """Sorted ranges, joined wherever they are at most `gap` apart. Empty ones are left out."""
+    joined: list[Range] = []
+    for start, end in ranges:
+        if joined and start - joined[-1][1] <= gap:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        elif start < end:
+            joined.append((start, end))
+    return joined
+
+
 def parse_range(text: str) -> ByteRange | None:
     """None for several ranges or a malformed one: stores differ on those."""
     found = _RANGE.fullmatch(text)
@@ -51,3 +65,18 @@ def parse_content_range(text: str) -> tuple[int, int, int] | None:
         return None
     first, last, size = map(int, found.groups())
     return (first, last + 1, size) if first <= last < size else None
+
+
+def body_of(status: int, headers: Mapping[str, str]) -> tuple[str, int, int, int] | None:
+    """A response's (ETag, start, end, size), if they are beyond doubt. Header names are in lower case."""
+    etag = headers.get("etag", "")
+    if not etag.strip('"') or etag.startswith("W/") or not etag.isascii():
+        return None
+    length = int(headers["content-length"]) if "content-length" in headers else None
+    if status == 206:
+        span = parse_content_range(headers.get("content-range", ""))
+    elif status == 200 and length is not None and "content-range" not in headers:
+        span = 0, length, length
+    else:
+        span = None
+    return None if span is None or length not in (None, span[1] - span[0]) else (etag, *span)

@@ -1,8 +1,4 @@
-"""What a request names, and whether the cache may answer it.
-
-Keys are decoded once and never normalised. A read is cacheable only if every query parameter and
-vendor header in it is understood; anything else is for the origin to answer.
-"""
+"""What a request names. Keys are decoded once and never normalised."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,10 +9,8 @@ from urllib.parse import unquote_to_bytes
 
 from multidict import CIMultiDictProxy
 
-from outrider.s3.conditions import Conditions
 from outrider.s3.errors import S3Error
 from outrider.s3.names import Headers, Name
-from outrider.s3.ranges import ByteRange, parse_range
 
 # Wide enough for us-east-1's legacy names, and narrow enough that none is a path or holds a host's syntax.
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
@@ -26,6 +20,10 @@ MAX_PARAMETERS = 100
 # Engines read one target many times over. The memo of parsed ones holds a few MiB at most.
 _MEMO_TARGETS, _MEMO_LENGTH = 2048, 400
 
+HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
+)
 PRESIGNING = frozenset(
     {
         *("X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-SignedHeaders"),
@@ -34,13 +32,7 @@ PRESIGNING = frozenset(
     }
 )
 _READ_PARAMETERS = PRESIGNING | {"x-id", "versionId"}
-_CARRIED = ("x-amz-expected-bucket-owner", "x-amz-request-payer")
-_VENDORS = ("x-amz-", "x-minio-", "x-goog-", "x-rgw-")
-_HARMLESS = frozenset(
-    {"x-amz-date", "x-amz-content-sha256", "x-amz-security-token", "x-amz-user-agent", "x-amz-te"}
-    | {"x-amz-api-version", "x-amz-checksum-mode", *_CARRIED}
-)
-_CONDITIONS = ("if-match", "if-unmodified-since", "if-none-match", "if-modified-since")
+CARRIED = ("x-amz-expected-bucket-owner", "x-amz-request-payer")
 
 
 class Target(NamedTuple):
@@ -65,29 +57,17 @@ class S3Request:
 
     @property
     def client(self) -> str:
-        """The User-Agent's first word, which tells engines apart."""
-        return self.headers.get("User-Agent", "").partition(" ")[0][:64]
+        return client_name(self.headers)
 
     @property
     def carried(self) -> Headers:
         """The headers that must go with every fill made on this request's behalf."""
-        return tuple((name, self.headers[name]) for name in _CARRIED if name in self.headers)
+        return tuple((name, self.headers[name]) for name in CARRIED if name in self.headers)
 
     @property
     def keys(self) -> set[str]:
         """Every key that a store might take this request to name: AWS reads a raw + as a space."""
         return {self.key, decode(self.key_path[1:].replace("+", " "))}
-
-
-class Read(NamedTuple):
-    name: Name
-    head: bool
-    range: ByteRange | None
-    conditions: Conditions | None
-    carried: Headers
-    checksums: bool
-    no_cache: bool
-    client: str
 
 
 def parse_request(
@@ -98,30 +78,9 @@ def parse_request(
     return S3Request(method, parse(target, bucket), headers)
 
 
-def cacheable_read(request: S3Request) -> Read | None:
-    """The read that this request makes, or None if it must be forwarded."""
-    name, method, headers = request.name, request.method, request.headers
-    if name is None or method not in ("GET", "HEAD"):
-        return None
-    # Iterating over a multidict itself would hide repeated names.
-    names = "\n".join([header for header, _ in headers.items()])
-    shape = _memoised_shape(names) if len(names) <= _MEMO_LENGTH else _header_shape(names)
-    if shape is None:
-        return None
-    span = conditions = None
-    if shape.ranged and (span := parse_range(headers["Range"])) is None:
-        return None
-    if shape.conditional:
-        conditions = Conditions(*map(headers.get, _CONDITIONS))
-        if not conditions.portable:
-            return None
-    if shape.checksums and headers["x-amz-checksum-mode"].upper() != "ENABLED":
-        return None
-    if shape.sized and headers["Content-Length"] != "0":
-        return None
-    carried = request.carried if shape.carries else ()
-    no_cache = shape.directed and _wants_revalidation(headers)
-    return Read(name, method == "HEAD", span, conditions, carried, shape.checksums, no_cache, request.client)
+def client_name(headers: CIMultiDictProxy[str]) -> str:
+    """The User-Agent's first word, which tells engines apart."""
+    return headers.get("User-Agent", "").partition(" ")[0][:64]
 
 
 def decode(text: str) -> str:
@@ -184,41 +143,3 @@ def _parse_target(target: str, bucket: str) -> Target:
 
 
 _memoised_target = lru_cache(_MEMO_TARGETS)(_parse_target)
-
-
-class _Shape(NamedTuple):
-    """Which headers of interest a request has. A client sends the same names every time."""
-
-    ranged: bool
-    conditional: bool
-    carries: bool
-    checksums: bool
-    directed: bool
-    sized: bool
-
-
-def _header_shape(joined_names: str) -> _Shape | None:
-    listed = joined_names.lower().split("\n")
-    names = set(listed)
-    if any(name.startswith(_VENDORS) for name in names - _HARMLESS):
-        return None
-    if names & {"if-range", "origin", "transfer-encoding"}:
-        return None
-    if any(listed.count(name) > 1 for name in ("range", *_CONDITIONS, *_CARRIED)):
-        return None
-    return _Shape(
-        ranged="range" in names,
-        conditional=not names.isdisjoint(_CONDITIONS),
-        carries=not names.isdisjoint(_CARRIED),
-        checksums="x-amz-checksum-mode" in names,
-        directed="cache-control" in names or "pragma" in names,
-        sized="content-length" in names,
-    )
-
-
-_memoised_shape = lru_cache(128)(_header_shape)
-
-
-def _wants_revalidation(headers: CIMultiDictProxy[str]) -> bool:
-    text = ",".join([*headers.getall("Cache-Control", ()), *headers.getall("Pragma", ())])
-    return any(part.strip() in ("no-cache", "no-store", "max-age=0") for part in text.lower().split(","))

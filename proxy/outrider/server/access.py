@@ -15,7 +15,7 @@ from outrider.s3 import operations
 from outrider.s3.authorization import Seed, Verifier, check_expiry
 from outrider.s3.errors import S3Error
 from outrider.s3.requests import S3Request
-from outrider.server.guards import check_local, check_same_site, is_loopback
+from outrider.server.guards import check_local, check_same_site
 
 log = structlog.get_logger()
 
@@ -34,7 +34,7 @@ _UNVERIFIED = Grant(None)
 
 class Access:
     def __init__(self, settings: Settings, policy: Policy, upstream: Upstream) -> None:
-        if not (is_loopback(settings.listen.host) or settings.client_keys or settings.trust_network):
+        if not (settings.listen.loopback or settings.client_keys or settings.trust_network):
             raise ConfigError(
                 f"--listen {settings.listen.host} is not loopback, and whoever reaches it would hold this "
                 "sidecar's S3 rights: set OUTRIDER_CLIENT_KEYS, or pass --trust-network"

@@ -12,7 +12,8 @@ from outrider.cache.fills import VersionLostError
 from outrider.config import Settings
 from outrider.policy import Policy
 from outrider.s3.errors import S3Error
-from outrider.s3.requests import S3Request, cacheable_read, parse_request
+from outrider.s3.reads import cacheable_read
+from outrider.s3.requests import S3Request, parse_request
 from outrider.server.access import Access, Grant
 from outrider.server.connection import ClientConnection, Written
 from outrider.server.forward import Forwarder

@@ -14,13 +14,6 @@ from outrider.s3.errors import S3Error
 from outrider.s3.requests import host_name
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def check_local(headers: CIMultiDictProxy[str], domains: Sequence[str]) -> None:
     """Refuse a foreign Host, and a cross-site request from a browser."""
     host = headers.get("Host", "localhost")

@@ -8,11 +8,12 @@ from http import HTTPStatus
 from outrider.cache.extents import Version
 from outrider.origin.connection import Response
 from outrider.s3.names import Headers
+from outrider.s3.requests import HOP_BY_HOP
 
 HIT, MISS, STALE = b"hit", b"fwd=miss", b"fwd=stale"
 
 _FOR_304 = ("etag", "last-modified", "cache-control", "expires", "vary", "x-amz-version-id", "server")
-_HOP_BY_HOP = ("connection", "keep-alive", "transfer-encoding", "content-length")
+_NOT_RELAYED = HOP_BY_HOP | {"content-length"}
 _CLOSE = b"Connection: close\r\n"
 
 
@@ -53,7 +54,7 @@ def not_modified(version: Version, served: bytes, closing: bool) -> bytes:
 
 def relayed(response: Response, bodiless: bool, closing: bool) -> bytes:
     """An origin's refusal, body included, as it came."""
-    lines = [line for line in response.lines if line[0].lower() not in _HOP_BY_HOP]
+    lines = [line for line in response.lines if line[0].lower() not in _NOT_RELAYED]
     length = response.length if bodiless else len(response.body)
     if length is not None:
         lines.append(("Content-Length", str(length)))

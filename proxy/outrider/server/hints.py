@@ -6,9 +6,9 @@ from aiohttp import web
 
 from outrider.prefetch.hints import HintError, Hints
 from outrider.prefetch.hints.hint import decode
+from outrider.s3.requests import client_name
 from outrider.server.admin import refusal
 
-_MAX_CLIENT = 64
 _DISABLED = (
     "this sidecar has prefetch off, and hints and `outrider warm` need it; "
     "restart it without --no-prefetch (or `prefetch = false`)"
@@ -19,9 +19,8 @@ def routes(hints: Hints, enabled: bool) -> list[web.RouteDef]:
     async def start(request: web.Request) -> web.Response:
         if not enabled:
             return refusal(409, _DISABLED)
-        client = request.headers.get("User-Agent", "").partition(" ")[0][:_MAX_CLIENT]
         try:
-            progress = hints.start(decode(await request.read()), client)
+            progress = hints.start(decode(await request.read()), client_name(request.headers))
         except HintError as error:
             return web.json_response({"error": str(error), "field": error.field or None}, status=error.status)
         return web.json_response(progress, status=201, headers={"Location": f"/v1/scans/{progress['id']}"})

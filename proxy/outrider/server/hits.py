@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from outrider.cache.core import TINY_READ
-from outrider.s3.requests import Read
+from outrider.s3.reads import Read
 from outrider.server import heads
 from outrider.server.connection import ClientConnection
 from outrider.server.reads import ReadPath

@@ -16,7 +16,7 @@ from outrider.config import Settings
 from outrider.metrics import Metrics
 from outrider.origin.connection import Response
 from outrider.origin.pace import MAX_PART
-from outrider.s3.requests import Read
+from outrider.s3.reads import Read
 from outrider.server import heads
 from outrider.server.connection import MAX_BUFFERS, ClientConnection
 

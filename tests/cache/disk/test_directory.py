@@ -40,11 +40,6 @@ async def test_a_file_is_not_a_directory(rig):
         await rig.start()
 
 
-async def test_a_cap_too_small_to_use_is_refused(rig):
-    with pytest.raises(ConfigError, match="at least 8MiB"):
-        await rig.start(disk=MIB)
-
-
 @pytest.mark.parametrize("exists", [False, True])
 async def test_everything_is_private(rig, exists):
     if exists:
@@ -86,7 +81,7 @@ async def test_a_directory_that_another_process_claimed_meanwhile_is_left_alone(
     def refuse(*_):
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr("outrider.cache.disk.tier.REST", 0)
+    monkeypatch.setattr("outrider.cache.disk.writer.REST", 0)
     late = Rig(rig.path)
     with monkeypatch.context() as patch:
         patch.setattr("os.mkdir", refuse)

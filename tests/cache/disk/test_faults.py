@@ -8,7 +8,7 @@ import threading
 import pytest
 from structlog.testing import capture_logs
 
-from outrider.cache.disk import tier
+from outrider.cache.disk import tier, writer
 from tests.cache.disk.rig import KIB, MIB, pieces, version
 
 FILES = [version(f"{n}") for n in range(8)]
@@ -125,7 +125,7 @@ async def test_a_disk_that_refuses_writes_still_serves_and_later_recovers(rig, m
         raise OSError(code, os.strerror(code))
 
     await fill(rig)
-    monkeypatch.setattr(tier, "REST", 0)
+    monkeypatch.setattr(writer, "REST", 0)
     with monkeypatch.context() as patch, capture_logs() as lines:
         patch.setattr(os, "pwritev", refuse)
         assert [await rig.put(version(f"new/{n}")) for n in range(3)] == [None] * 3
@@ -138,7 +138,7 @@ async def test_a_disk_that_is_read_only_from_the_start_is_used_once_it_can_be(ri
     def refuse(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(tier, "REST", 0)
+    monkeypatch.setattr(writer, "REST", 0)
     with monkeypatch.context() as patch:
         patch.setattr(os, "mkdir", refuse)
         await rig.start()

@@ -203,7 +203,7 @@ async def test_tiny_writes_to_a_lagging_disk_pin_few_extents_and_queue_no_jobs(r
     release, pwritev = threading.Event(), os.pwritev
     monkeypatch.setattr(os, "pwritev", lambda *arguments: release.wait() and pwritev(*arguments))
     taken = list(filter(None, (rig.offer(version(f"{n}"), 0, 100) for n in range(4000))))
-    jobs = rig.tier._writer._work_queue.qsize()
+    jobs = rig.tier._writer._thread._work_queue.qsize()
     release.set()
     assert len(taken) == 1536 + 4 * 64 and jobs <= 1
     assert all(await asyncio.gather(*taken))

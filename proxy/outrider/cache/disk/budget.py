@@ -3,19 +3,16 @@
 from dataclasses import dataclass
 from typing import Self
 
-KIB = 1024
-MIB = 1024 * KIB
+from outrider.config import KiB, MiB
 
-# Room for the fixed reserve below and a few extents of the largest size.
-MIN_DISK = 8 * MIB
-# The cache cuts extents at about half of this. An index row that claims more is damaged.
-MAX_EXTENT = 4 * MIB
+# The longest extent that the format allows; the cache cuts them shorter. A row that claims more is damaged.
+MAX_STORED = 4 * MiB
 # Files take whole blocks.
-BLOCK = 4 * KIB
+BLOCK = 4 * KiB
 # The write-ahead log is folded into the index once it passes this size.
-LOG_BYTES = 256 * KIB
+LOG_BYTES = 256 * KiB
 # What changing one index row can add to the log and the index together: page splits in four B-trees.
-ROW_BYTES = 128 * KIB
+ROW_BYTES = 128 * KiB
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +25,9 @@ class Budget:
     @classmethod
     def of(cls, limit: int) -> Self:
         # One eviction drops at most a 64th of the tier, and start-up lists at most about 4,096 files.
-        segment = max(min(limit // 64, 64 * MIB), limit // 4096)
-        rows = min(max(limit // (16 * MIB), 2), 64)
-        return cls(limit, segment, rows, warm_set=min(limit // 256, MIB))
+        segment = max(min(limit // 64, 64 * MiB), limit // 4096)
+        rows = min(max(limit // (16 * MiB), 2), 64)
+        return cls(limit, segment, rows, warm_set=min(limit // 256, MiB))
 
     @property
     def usable(self) -> int:

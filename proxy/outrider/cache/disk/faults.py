@@ -58,7 +58,7 @@ class Faults:
     """For the event loop only."""
 
     def __init__(self, metrics: Metrics) -> None:
-        description = "Disk faults, each of which was served as a miss"
+        description = "Disk faults, each of which was served as a miss."
         self._counters = {
             kind: metrics.counter("outrider_disk_errors_total", description, kind=kind)
             for kind in get_args(Kind)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from outrider.cache.disk.budget import LOG_BYTES, MAX_EXTENT
+from outrider.cache.disk.budget import LOG_BYTES, MAX_STORED
 from outrider.cache.disk.directory import open_private
 from outrider.cache.disk.faults import Damage
 from outrider.cache.lower import Stored
@@ -43,7 +43,9 @@ PRAGMA wal_checkpoint(TRUNCATE);
 """
 
 
-class Version(NamedTuple):
+class ObjectRow(NamedTuple):
+    """One version of one object, as the index spells it. `version` is S3's version id."""
+
     path: bytes
     version: bytes
     etag: bytes
@@ -70,7 +72,7 @@ class Index:
         with self._lock:
             self._db.close()
 
-    def find(self, path: bytes, version: bytes) -> tuple[Version, list[Stored]] | None:
+    def find(self, path: bytes, version: bytes) -> tuple[ObjectRow, list[Stored]] | None:
         rows = self._query("SELECT id, etag, size FROM objects WHERE path = ? AND version = ?", path, version)
         if not rows:
             return None
@@ -84,15 +86,15 @@ class Index:
         extents = list(map(Stored._make, rows))
         if not (isinstance(etag, bytes) and isinstance(size, int) and _plausible(extents, size)):
             raise Damage("index", "the index holds an impossible entry")
-        return Version(path, version, etag, size), extents
+        return ObjectRow(path, version, etag, size), extents
 
-    def add(self, entries: Sequence[tuple[Version, Stored]]) -> None:
+    def add(self, entries: Sequence[tuple[ObjectRow, Stored]]) -> None:
         """Publish at most `rows` extents. Each replaces other versions, and the extents that it overlaps."""
         for version, stored in entries:
             overlapped = self._query(
                 "SELECT object, start FROM extents WHERE start > ? AND start < ? AND stop > ? "
                 "AND object = (SELECT id FROM objects WHERE path = ? AND version = ?)",
-                *(stored.start - MAX_EXTENT, stored.end, stored.start, version.path, version.version),
+                *(stored.start - MAX_STORED, stored.end, stored.start, version.path, version.version),
             )
             self._delete_extents(overlapped)
         with self._transaction():
@@ -101,7 +103,7 @@ class Index:
                 # Only extents of this same batch can still be in the way.
                 self._db.execute(
                     "DELETE FROM extents WHERE object = ? AND start > ? AND start < ? AND stop > ?",
-                    (number, stored.start - MAX_EXTENT, stored.end, stored.start),
+                    (number, stored.start - MAX_STORED, stored.end, stored.start),
                 )
                 self._db.execute("INSERT INTO extents VALUES (?, ?, ?, ?, ?, ?)", (number, *stored))
 
@@ -151,7 +153,7 @@ class Index:
             raise Damage("index", "the index is out of order")
         return rows
 
-    def _object(self, version: Version) -> int | None:
+    def _object(self, version: ObjectRow) -> int | None:
         query = "SELECT id FROM objects WHERE path = ? AND version = ? AND etag = ? AND size = ?"
         if row := self._db.execute(query, version).fetchone():
             return int(row[0])
@@ -202,7 +204,7 @@ def _plausible(extents: Sequence[Stored], size: int) -> bool:
     for stored in extents:
         if not all(isinstance(value, int) for value in stored):
             return False
-        if not reached <= stored.start < stored.end <= min(size, stored.start + MAX_EXTENT):
+        if not reached <= stored.start < stored.end <= min(size, stored.start + MAX_STORED):
             return False
         if stored.offset < 0:
             return False

@@ -11,7 +11,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from outrider.cache.disk.budget import MAX_EXTENT
+from outrider.cache.disk.budget import MAX_STORED
 from outrider.cache.disk.directory import Directory, open_private
 from outrider.cache.disk.eviction import Clock
 from outrider.cache.disk.faults import Damage
@@ -35,7 +35,7 @@ class Reader:
         self._threads = ThreadPoolExecutor(_THREADS, "disk-read")
         self._buffers: asyncio.LifoQueue[memoryview] = asyncio.LifoQueue()
         for _ in range(_THREADS):
-            self._buffers.put_nowait(memoryview(mmap.mmap(-1, MAX_EXTENT, mmap.MAP_PRIVATE)))
+            self._buffers.put_nowait(memoryview(mmap.mmap(-1, MAX_STORED, mmap.MAP_PRIVATE)))
 
     def read_now(self, label: bytes, stored: Stored, into: Sequence[memoryview]) -> bool:
         """False for anything but a sound extent that needed no waiting; `read` then finds out why."""

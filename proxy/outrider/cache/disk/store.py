@@ -11,11 +11,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from outrider.cache.disk.admission import BloomFilter
-from outrider.cache.disk.budget import BLOCK, MAX_EXTENT, Budget
+from outrider.cache.disk.budget import BLOCK, MAX_STORED, Budget
 from outrider.cache.disk.directory import INDEX, Directory, open_private
 from outrider.cache.disk.eviction import Clock, Segment
 from outrider.cache.disk.faults import Damage, kind_of
-from outrider.cache.disk.index import Index, Version
+from outrider.cache.disk.index import Index, ObjectRow
 from outrider.cache.disk.keys import checksum
 from outrider.cache.lower import Stored
 
@@ -28,7 +28,7 @@ IOV_MAX = 1024
 
 
 class Write(NamedTuple):
-    version: Version
+    version: ObjectRow
     label: bytes
     start: int
     length: int
@@ -66,12 +66,12 @@ class Store:
     def room(self) -> int:
         """What can be written without evicting. The gap that an eviction leaves is not on offer."""
         free = self._budget.usable - self.used
-        return 0 if self._turning_over and free < 2 * self._budget.segment + MAX_EXTENT else free
+        return 0 if self._turning_over and free < 2 * self._budget.segment + MAX_STORED else free
 
     def may_hold(self, path: bytes) -> bool:
         return self._paths_learned is not None or path in self._paths
 
-    def find(self, path: bytes, version: bytes) -> tuple[Version, list[Stored]] | None:
+    def find(self, path: bytes, version: bytes) -> tuple[ObjectRow, list[Stored]] | None:
         index = self._index
         try:
             found = index.find(path, version) if index else None

@@ -13,7 +13,7 @@ from outrider.policy import Policy
 from outrider.prefetch.footers import Footers
 from outrider.prefetch.hints.hint import HintError, parse_hint
 from outrider.prefetch.hints.job import Job
-from outrider.prefetch.hints.scan import Allowance, HintedScan
+from outrider.prefetch.hints.scan import HintedScan, Quota
 from outrider.prefetch.hints.survey import Parts, Survey
 from outrider.prefetch.hints.warmup import Lanes, WarmUp
 from outrider.prefetch.ledger import Ledger
@@ -45,13 +45,13 @@ class Hints:
         source: MetadataSource,
         tables: Tables,
     ) -> None:
-        self._parts = Parts(settings, policy, cache, ledger, pool, footers, source, tables)
+        self.parts = Parts(settings, policy, cache, ledger, pool, footers, source, tables)
         self._jobs: dict[str, Job] = {}
         self._scans: list[HintedScan] = []
         self._ended: OrderedDict[str, dict[str, Any]] = OrderedDict()
         self._tasks = Tasks()
-        self._allowance = Allowance()
-        self._lanes = Lanes(self._parts)
+        self._quota = Quota()
+        self._lanes = Lanes(self.parts)
         self._ids = count(1)
 
     def __len__(self) -> int:
@@ -59,21 +59,21 @@ class Hints:
 
     def start(self, document: object, client: str) -> dict[str, Any]:
         """Begin to follow a hint, and return its progress. Raises HintError."""
-        hint = parse_hint(document, self._parts.policy)
+        hint = parse_hint(document, self.parts.policy)
         self._retire()
         running = len(self._jobs) - len(self._scans) if hint.warm else len(self._scans)
         limit, noun = (MAX_WARM_UPS, "warm-ups") if hint.warm else (MAX_HINTS, "hints")
         if running >= limit:
             raise HintError("", f"{limit} {noun} are running, which is the limit; cancel one, or wait", 429)
-        if not hint.warm and max(1, len(hint.files)) > self._allowance.files:
-            limit = Allowance().files
+        if not hint.warm and max(1, len(hint.files)) > self._quota.files:
+            limit = Quota().files
             raise HintError("", f"hints may cover {limit:,} files in all; cancel one, or wait", 429)
-        id, survey = f"hint-{next(self._ids)}", Survey(hint, self._parts)
+        id, survey = f"hint-{next(self._ids)}", Survey(hint, self.parts)
         job: Job
         if hint.warm:
             job = WarmUp(id, client, survey, self._lanes)
         else:
-            self._scans.append(job := HintedScan(id, client, survey, self._allowance))
+            self._scans.append(job := HintedScan(id, client, survey, self._quota))
         self._jobs[id] = job
         self._tasks.adopt(job.task)
         return job.progress()

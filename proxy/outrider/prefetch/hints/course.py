@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from outrider.origin.pace import MAX_PART
-from outrider.prefetch.hints.hint import MAX_OFFSET, Range
 from outrider.prefetch.hints.plans import Plan
 from outrider.prefetch.ledger import Account, Ticket
+from outrider.s3.ranges import MAX_OFFSET, Range
 
 # One for each of an engine's threads.
 MAX_CURSORS = 64

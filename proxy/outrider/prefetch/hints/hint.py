@@ -12,6 +12,7 @@ from outrider.policy import Policy
 from outrider.prefetch.hints.filters import Filter
 from outrider.prefetch.hints.where import parse_filter
 from outrider.s3.names import Headers, Name
+from outrider.s3.ranges import MAX_OFFSET, Range
 
 # Checking this many holds the event loop for about 30 ms. A prefix may cover more.
 MAX_NAMED_FILES = 10_000
@@ -20,13 +21,10 @@ MAX_SPLITS = 256
 # Every leaf of the widest tables.
 MAX_COLUMNS = 4096
 MAX_COLUMN_LENGTH = 1024
-MAX_OFFSET = (1 << 63) - 1
 # The longest request that prefetch makes. No engine merges across more, or starts with a longer tail.
 MAX_GAP = MAX_TAIL = MAX_PART
 # What most readers ask for first, and enough for most footers.
 TAIL = 64 << 10
-
-Range = tuple[int, int]
 
 _FIELDS = (
     "files", "prefix", "range", "split_rule", "columns", "filter", "format", "merge_gap", "tail",

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from outrider.formats.layout import Layout
 from outrider.origin.pace import MAX_PART
-from outrider.prefetch.hints.hint import Range
+from outrider.s3.ranges import Range, merged
 
 # A larger file gets longer stretches, so that its plan stays small.
 _MAX_STRETCHES = 4096
@@ -57,17 +57,6 @@ class Plan:
             bisect_left(self._starts, end, first, after),
         )
         return max((self._starts[at] - self._ends[at - 1] for at in range(low + 1, high)), default=0)
-
-
-def merged(ranges: Iterable[Range], gap: int = 0) -> list[Range]:
-    """Sorted ranges, joined wherever they are at most `gap` apart."""
-    joined: list[Range] = []
-    for start, end in ranges:
-        if joined and start - joined[-1][1] <= gap:
-            joined[-1] = joined[-1][0], max(end, joined[-1][1])
-        else:
-            joined.append((start, end))
-    return joined
 
 
 def sequential(size: int, splits: Sequence[Range]) -> Plan:

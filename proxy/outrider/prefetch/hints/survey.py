@@ -18,11 +18,11 @@ from outrider.formats.tables import NULL_PARTITION
 from outrider.origin.connection import Response
 from outrider.policy import Policy
 from outrider.prefetch.columns import ranges
-from outrider.prefetch.files import FileList
+from outrider.prefetch.files import folder_partition
 from outrider.prefetch.footers import Footers
 from outrider.prefetch.hints.filters import comparisons, may_match, partition_value
 from outrider.prefetch.hints.hint import Hint, HintError, Target, url
-from outrider.prefetch.hints.plans import Plan, in_splits, merged, sequential
+from outrider.prefetch.hints.plans import Plan, in_splits, sequential
 from outrider.prefetch.hints.selection import Selection
 from outrider.prefetch.hints.targets import Finder
 from outrider.prefetch.ledger import Account, Ledger, Ticket
@@ -30,7 +30,7 @@ from outrider.prefetch.metadata import MetadataSource
 from outrider.prefetch.pool import Pool
 from outrider.prefetch.tables import Tables
 from outrider.s3.errors import S3Error
-from outrider.s3.ranges import ByteRange
+from outrider.s3.ranges import ByteRange, merged
 
 MAX_PROBLEMS = 10
 _FILES_AT_ONCE = 16
@@ -258,5 +258,4 @@ def _partition(target: Target) -> dict[str, str]:
     if target.partition is not None:
         # Iceberg also writes null for a partition field that has been dropped, whatever the rows hold.
         return {column: value for column, value in target.partition if value != NULL_PARTITION}
-    folders = FileList(target.name.bucket, "", [target.name.key], ()).partition(0)
-    return {unquote(column): value for column, value in folders}
+    return {unquote(column): value for column, value in folder_partition(target.name.key)}

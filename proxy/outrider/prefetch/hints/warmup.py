@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
-from outrider.cache.core import Cache
+from outrider.cache.warming import Warmer
 from outrider.origin.pace import MIN_PART
-from outrider.prefetch.hints.hint import Range, Target
+from outrider.prefetch.hints.hint import Target
 from outrider.prefetch.hints.job import Job
-from outrider.prefetch.hints.plans import Plan, merged
+from outrider.prefetch.hints.plans import Plan
 from outrider.prefetch.hints.survey import Parts, Survey
 from outrider.s3.names import Name
+from outrider.s3.ranges import Range, merged
 
 _MAX_LANES = 32
 # Of the RAM that may be filling. It also keeps well within the disk tier's queue, which drops writes.
@@ -37,7 +38,8 @@ class WarmUp(Job):
     def __init__(self, id: str, client: str, survey: Survey, lanes: Lanes) -> None:
         super().__init__(id, client, survey, self._run())
         self._lanes = lanes
-        self._cache: Cache = survey.parts.cache
+        self._cache = survey.parts.cache
+        self._warmer = Warmer(self._cache, survey.parts.policy)
         self._disk = survey.parts.settings.disk_dir is not None
         self._files = self._loaded = self._stored = 0
 
@@ -84,7 +86,7 @@ class WarmUp(Job):
 
     async def _load(self, name: Name, start: int, end: int) -> bool:
         for _ in range(_PASSES):
-            if await self._cache.preload(name, start, end) < end - start:
+            if await self._warmer.preload(name, start, end) < end - start:
                 return False
             if not self._disk or await self._is_stored(name, start, end):
                 self._stored += end - start

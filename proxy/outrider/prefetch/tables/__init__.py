@@ -21,7 +21,8 @@ from outrider.prefetch.tables.source import Source
 from outrider.prefetch.tables.walk import Walk
 from outrider.s3.listings import Page
 from outrider.s3.names import Headers, Name
-from outrider.s3.requests import Read, S3Request
+from outrider.s3.reads import Read
+from outrider.s3.requests import S3Request
 
 __all__ = ["Source", "Tables"]
 

@@ -130,7 +130,7 @@ class DeltaWalk(Walk):
         try:
             await self._list(pointer)
         except S3Error:
-            self.loader.skip("unreadable")
+            self.loader.failures.skip("unreadable")
             return
         self._newest_read = self._replayed = None
         self._follow_soon()

@@ -5,17 +5,17 @@ table is dropped and made again. Every failure is counted and comes back as None
 """
 
 import asyncio
-import contextlib
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import structlog
+from cachetools import LRUCache
 
 from outrider.formats.errors import Skipped
 from outrider.formats.parser import Parser
 from outrider.formats.tables import Actions, Manifest, ManifestList, TableMetadata
 from outrider.metrics import Metrics
+from outrider.prefetch.failures import Failures
 from outrider.prefetch.tables.source import Source
 from outrider.s3.listings import Page
 from outrider.s3.names import Headers, Name
@@ -41,19 +41,17 @@ class Loader:
     def __init__(self, source: Source, parser: Parser, metrics: Metrics) -> None:
         self.source = source
         self.parser = parser
-        self._metrics = metrics
+        self.failures = Failures(metrics)
         self._small = asyncio.Semaphore(SMALL_AT_ONCE)
         self._large = asyncio.Semaphore(LARGE_AT_ONCE)
         self._unsized = asyncio.Semaphore(UNSIZED_AT_ONCE)
         self._loading: dict[Name, asyncio.Task[Any]] = {}
         self._touching: dict[Name, asyncio.Task[None]] = {}
         self._tasks = Tasks()
-        self._parsed: OrderedDict[tuple[Name, str], tuple[Any, int]] = OrderedDict()
-        self._entries = 0
+        self._parsed: LRUCache[tuple[Name, str], Any] = LRUCache(REMEMBERED_ENTRIES, _entries)
         self._parses = metrics.counter(
             "outrider_prefetch_table_files_parsed_total", "Iceberg and Delta metadata files parsed."
         )
-        self._errors = metrics.counter("outrider_prefetch_errors_total", "Prefetches that failed.")
 
     def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
         """A task that ends with `close`, and whose failure costs only a log line."""
@@ -63,11 +61,6 @@ class Loader:
 
     async def close(self) -> None:
         await self._tasks.close()
-
-    def skip(self, reason: str, count: int = 1) -> None:
-        self._metrics.counter(
-            "outrider_prefetch_files_skipped_total", "Files that prefetch could not use.", reason=reason
-        ).value += count
 
     async def load(
         self, name: Name, carried: Headers, size: int | None, parse: Callable[[bytes], Awaitable[_T]]
@@ -96,9 +89,9 @@ class Loader:
 
     def _admits(self, size: int | None) -> bool:
         if size is not None and size > MAX_FILE_BYTES:
-            self.skip("too_large")
+            self.failures.skip("too_large")
         elif len(self._loading) + len(self._touching) >= MAX_LOADS:
-            self.skip("busy")
+            self.failures.skip("busy")
         else:
             return True
         return False
@@ -129,38 +122,36 @@ class Loader:
             if fetched is None:
                 # A table with no checkpoint yet has no pointer, and that is no fault.
                 if not name.key.endswith("_last_checkpoint"):
-                    self.skip("unreadable")
+                    self.failures.skip("unreadable")
                 return None
             version = name, fetched[0]
-            with contextlib.suppress(KeyError):
-                self._parsed.move_to_end(version)
-                known: _T | None = self._parsed[version][0]
+            if version in self._parsed:
+                known: _T | None = self._parsed[version]
                 return known
             try:
                 parsed = await parse(fetched[1])
             except Skipped as skipped:
                 log.debug("skipped table metadata", bucket=name.bucket, key=name.key, reason=str(skipped))
-                self.skip(skipped.reason)
+                self.failures.skip(skipped.reason)
                 if skipped.reason not in ("busy", "unavailable"):
                     self._remember(version, None)  # or it would cost every query a deadline or a restart
                 return None
         self._parses.value += 1
         if isinstance(parsed, Manifest | Actions) and parsed.foreign:
-            self.skip("foreign", parsed.foreign)
+            self.failures.skip("foreign", parsed.foreign)
         self._remember(version, parsed)
         return parsed
 
     def _remember(self, version: tuple[Name, str], parsed: object) -> None:
-        entries = 4
-        if isinstance(parsed, TableMetadata | ManifestList | Manifest | Actions):
-            entries += sum(len(part) for part in parsed if isinstance(part, list | dict))
-        if entries <= REMEMBERED_ENTRIES:
-            self._parsed[version] = parsed, entries
-            self._entries += entries
-            while self._entries > REMEMBERED_ENTRIES:
-                self._entries -= self._parsed.popitem(last=False)[1][1]
+        if _entries(parsed) <= REMEMBERED_ENTRIES:
+            self._parsed[version] = parsed
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            self._errors.value += 1
+            self.failures.errors.value += 1
             log.warning("walking a table's metadata failed", exc_info=error)
+
+
+def _entries(parsed: object) -> int:
+    parts = parsed if isinstance(parsed, TableMetadata | ManifestList | Manifest | Actions) else ()
+    return 4 + sum(len(part) for part in parts if isinstance(part, list | dict))

@@ -67,7 +67,7 @@ class Walk:
         buckets: dict[str, tuple[list[str], list[int], list[Partition]]] = {}
         for count, (bucket, key, size, partition) in enumerate(files):
             if count == MAX_FILES:
-                self.loader.skip("too_many")
+                self.loader.failures.skip("too_many")
                 break
             keys, sizes, partitions = buckets.get(bucket) or buckets.setdefault(bucket, ([], [], []))
             keys.append(key)

@@ -10,7 +10,8 @@ from outrider.policy import Policy
 from outrider.s3.requests import S3Request
 from outrider.server.access import Grant
 from outrider.server.forward.reads import ForwardedRead
-from outrider.server.forward.shared import Forwarding, Witness
+from outrider.server.forward.shared import Forwarding
+from outrider.server.forward.witness import Witness
 from outrider.server.forward.writes import ForwardedWrite
 
 
@@ -21,8 +22,8 @@ class Forwarder:
         self._shared = Forwarding(settings, upstream, metrics, witness)
         self._policy = policy
         # Apart, so that a write never inherits a connection that the origin closed after a failed read.
-        self._reads = Exchanges(upstream, settings.origin_timeout)
-        self._writes = Exchanges(upstream, settings.origin_timeout)
+        self._reads = Exchanges(settings.origin_timeout)
+        self._writes = Exchanges(settings.origin_timeout)
 
     def close(self) -> None:
         self._reads.close()

@@ -15,7 +15,7 @@ from outrider.s3 import operations
 from outrider.s3.documents import MAX_DOCUMENT
 from outrider.s3.errors import S3Error
 from outrider.s3.listings import parse_listing
-from outrider.s3.ranges import ByteRange, parse_content_range
+from outrider.s3.ranges import ByteRange, body_of
 from outrider.s3.requests import S3Request
 from outrider.server.forward.relay import SMALL, ClientGone, Relay
 from outrider.server.forward.shared import Forwarding, Room
@@ -114,7 +114,7 @@ class ForwardedRead:
                 if exchange.finished:
                     await self._reply.send_whole(held)
                     return True
-                self._note_extent(exchange)
+                self._note_body(exchange)
             while True:
                 await self._reply.send(held)
                 self._at += len(held)
@@ -157,28 +157,12 @@ class ForwardedRead:
         else:
             self._shared.witness.listed(page, sent, request)
 
-    def _note_extent(self, exchange: Exchange) -> None:
-        headers = exchange.headers
-        extent = None
-        if exchange.status == 206:
-            extent = parse_content_range(headers.get("content-range", ""))
-        elif exchange.status == 200 and "content-length" in headers:
-            extent = 0, int(headers["content-length"]), int(headers["content-length"])
-        if (
-            extent
-            and operations.is_object_read(self._request)
-            and not headers.get("etag", "W/").startswith("W/")
-        ):
-            self._etag = headers["etag"]
-            self._at, self._end, self._size = extent
+    def _note_body(self, exchange: Exchange) -> None:
+        if operations.is_object_read(self._request) and (body := body_of(exchange.status, exchange.headers)):
+            self._etag, self._at, self._end, self._size = body
 
     def _check_resumption(self, exchange: Exchange) -> None:
-        headers = exchange.headers
-        extent = parse_content_range(headers.get("content-range", ""))
-        if (exchange.status, headers.get("etag"), extent) != (
-            206,
-            self._etag,
-            (self._at, self._end, self._size),
-        ):
+        expected = self._etag, self._at, self._end, self._size
+        if exchange.status != 206 or body_of(206, exchange.headers) != expected:
             self._etag = ""
             raise ConnectionError("the object changed while it was being sent")

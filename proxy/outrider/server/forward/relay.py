@@ -5,10 +5,8 @@ from collections.abc import Iterable
 
 from aiohttp import web
 
-HOP_BY_HOP = frozenset(
-    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
-    | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
-)
+from outrider.s3.requests import HOP_BY_HOP
+
 # A body up to this size goes out in one packet with its head, and needs no room in the budget.
 SMALL = 64 << 10
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
 
 from outrider.config import Settings
 from outrider.metrics import Metrics
+from outrider.origin.signer import Signed
 from outrider.origin.traffic import Traffic
-from outrider.origin.upstream import Signed, Upstream
+from outrider.origin.upstream import Upstream
 from outrider.s3 import sigv4
-from outrider.s3.listings import Page
-from outrider.s3.requests import PRESIGNING, S3Request
-from outrider.server.forward.relay import HOP_BY_HOP, SMALL
+from outrider.s3.requests import HOP_BY_HOP, PRESIGNING, S3Request
+from outrider.server.forward.relay import SMALL
+from outrider.server.forward.witness import Witness
 
 # For all listings and batch deletes that are held whole: about eighty full pages of ordinary keys.
 DOCUMENT_BUDGET = 24 << 20
@@ -22,19 +22,6 @@ _NOT_FORWARDED = HOP_BY_HOP | {
     # It asks for a digest after the body, which would land in the middle of a resumed one.
     "x-amz-te",
 }
-
-
-class Witness(Protocol):
-    """Hears of what passes through that bears on cached objects, before the client can."""
-
-    def write_began(self, bucket: str, key: str) -> None: ...
-
-    def write_ended(self, bucket: str, key: str, certain: bool) -> None:
-        """`certain` is False if the write may yet take effect."""
-
-    def bucket_changed(self, bucket: str) -> None: ...
-
-    def listed(self, page: Page, sent: float, request: S3Request) -> None: ...
 
 
 class Room:

@@ -2,10 +2,24 @@
 
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from outrider.cache.catalog import Catalog
 from outrider.s3.listings import Page
 from outrider.s3.requests import S3Request
+
+
+class Witness(Protocol):
+    """Hears of what passes through that bears on cached objects, before the client can."""
+
+    def write_began(self, bucket: str, key: str) -> None: ...
+
+    def write_ended(self, bucket: str, key: str, certain: bool) -> None:
+        """`certain` is False if the write may yet take effect."""
+
+    def bucket_changed(self, bucket: str) -> None: ...
+
+    def listed(self, page: Page, sent: float, request: S3Request) -> None: ...
 
 
 class CatalogWitness:
