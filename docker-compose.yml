@@ -23,7 +23,7 @@ x-script: &script
 
 services:
   minio:
-    image: quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z
+    build: { context: deploy/compose, dockerfile: minio.Dockerfile }
     command: [server, /data, --address, "0.0.0.0:9000", --quiet]
     environment:
       MINIO_ROOT_USER: playground-store
