@@ -1,6 +1,7 @@
 """One client connection: the order of its answers, and its end."""
 
 import asyncio
+import gc
 
 import pytest
 from aiohttp import web
@@ -47,6 +48,25 @@ async def test_requests_behind_a_miss_wait_their_turn(condition, first):
         assert (answers[0][1] == miss, answers[1][1]) == (first == 200, hit)
         assert await reader.read() == b""
         writer.close()
+
+
+async def test_a_write_behind_a_response_that_is_broken_off_is_not_made(caplog):
+    async with inside() as it:
+        it.put("quick", b"quick"), it.put("k", noise(MiB))
+        await it.read("k", 0, 100_000)
+        it.put("k", noise(MiB, 1))
+        reader, writer = await it.connect("quick")
+        await answer(reader)
+        writer.write(
+            b"GET /b/k HTTP/1.1\r\nHost: localhost\r\n\r\nDELETE /b/k HTTP/1.1\r\nHost: localhost\r\n\r\n"
+        )
+        with pytest.raises((asyncio.IncompleteReadError, ConnectionError)):
+            await answer(reader)
+        writer.close()
+        await it.assert_nothing_leaked()
+        assert ("b", "k") in it.origin.objects
+    gc.collect()  # a task's unretrieved exception is logged only now
+    assert not caplog.records
 
 
 async def test_a_slow_origin_is_not_an_idle_client_but_the_quiet_after_it_is():

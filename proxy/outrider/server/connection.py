@@ -216,6 +216,7 @@ class ClientConnection(RequestHandler):
         return not self._paused or self.transport is None
 
     def abort(self) -> None:
+        self._force_close = True  # requests that were sent behind this one must not be acted on
         if self.transport is not None:
             self.transport.abort()
 
