@@ -37,3 +37,15 @@ def test_links_between_pages_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
                 assert anchor in slugs, f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_files_that_the_docs_name_exist_and_the_architecture_names_every_package():
+    package = ROOT / "proxy/outrider"
+    architecture = (ROOT / "docs/architecture.md").read_text()
+    for name in re.findall(
+        r"`([a-z_/0-9-]+(?:\.py|/))`", architecture + (ROOT / "CONTRIBUTING.md").read_text()
+    ):
+        assert (ROOT / name).exists() or any(package.rglob(name.rstrip("/"))), name
+    for path in package.iterdir():
+        if not path.name.startswith(("_", "py.typed")):
+            assert f"`{path.name}{'/' * path.is_dir()}`" in architecture

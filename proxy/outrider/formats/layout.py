@@ -8,6 +8,8 @@ from dataclasses import dataclass
 MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"
 TRAILER_BYTES = 8
+# How much of a file's end is enough to tell its format and its footer's length.
+ENDING_BYTES = TRAILER_BYTES
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -43,8 +45,8 @@ class Layout:
     nbytes: int
 
 
-def footer_length(last8: bytes) -> int | None:
-    """The length of the footer with its trailer, from a file's last 8 bytes; None if it is not Parquet."""
-    if len(last8) != TRAILER_BYTES or last8[4:] not in (MAGIC, ENCRYPTED_MAGIC):
+def footer_length(ending: bytes) -> int | None:
+    """The length of the footer with its trailer, from a file's last bytes; None if it is not Parquet."""
+    if len(ending) < TRAILER_BYTES or ending[-4:] not in (MAGIC, ENCRYPTED_MAGIC):
         return None
-    return int.from_bytes(last8[:4], "little") + TRAILER_BYTES
+    return int.from_bytes(ending[-TRAILER_BYTES:-4], "little") + TRAILER_BYTES

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from outrider.config import Settings
 from outrider.formats.errors import Skipped
-from outrider.formats.layout import TRAILER_BYTES, Layout, Schema, footer_length
+from outrider.formats.layout import ENDING_BYTES, Layout, Schema, footer_length
 from outrider.formats.process import ParserProcess
 from outrider.formats.tables import Actions, Checkpoint, Manifest, ManifestList, TableMetadata
 from outrider.metrics import Metrics
@@ -87,7 +87,7 @@ class Parser:
         return self._process.call("delta_actions", data, bucket, root)
 
     def _trim(self, tail: bytes) -> bytes:
-        length = footer_length(bytes(tail[-TRAILER_BYTES:]))
+        length = footer_length(bytes(tail[-ENDING_BYTES:]))
         if length is None:
             raise Skipped("not_parquet")
         if length > self._max_footer:

@@ -10,7 +10,7 @@ from outrider.cache.extents import Version
 from outrider.cache.lower import Identity
 from outrider.config import Settings
 from outrider.formats.errors import Skipped
-from outrider.formats.layout import TRAILER_BYTES, footer_length
+from outrider.formats.layout import ENDING_BYTES, footer_length
 from outrider.formats.parser import Parser
 from outrider.metrics import Metrics
 from outrider.prefetch.failures import Failures
@@ -90,14 +90,14 @@ class Footers:
             self._keep(version.identity, footer, len(columns) * layout.row_groups * _SPAN_BYTES)
 
     async def _parse(self, version: Version, ticket: Ticket) -> Footer | None:
-        if version.size <= TRAILER_BYTES:
+        if version.size <= ENDING_BYTES:
             return Footer(None, False, version.etag)
-        if version.gaps(version.size - TRAILER_BYTES, version.size):
+        if version.gaps(version.size - ENDING_BYTES, version.size):
             await self._fetch(version, min(ROUNDED_READ, version.size), ticket)
-        trailer = await self._tail(version, TRAILER_BYTES, ticket)
-        if trailer is None:
+        ending = await self._tail(version, ENDING_BYTES, ticket)
+        if ending is None:
             return None
-        length = footer_length(trailer)
+        length = footer_length(ending)
         if length is None:
             return Footer(None, False, version.etag)
         version.exact = True

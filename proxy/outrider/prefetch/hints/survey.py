@@ -13,7 +13,7 @@ from outrider.cache.core import Cache
 from outrider.cache.extents import Version
 from outrider.cache.lookups import Question
 from outrider.config import Settings
-from outrider.formats.layout import TRAILER_BYTES, Schema, footer_length
+from outrider.formats.layout import ENDING_BYTES, Schema, footer_length
 from outrider.formats.tables import NULL_PARTITION
 from outrider.origin.connection import Response
 from outrider.policy import Policy
@@ -151,8 +151,8 @@ class Survey:
     async def footer_bytes(self, version: Version) -> int:
         """The length of an opened file's footer; 0 if it has none that could be parsed."""
         size = version.size
-        trailer = await self.parts.cache.peek(version, max(0, size - TRAILER_BYTES), size)
-        length = footer_length(trailer or b"") or 0
+        ending = await self.parts.cache.peek(version, max(0, size - ENDING_BYTES), size)
+        length = footer_length(ending or b"") or 0
         return length if length <= min(size, self.parts.settings.max_footer) else 0
 
     async def plan(self, target: Target, version: Version, ticket: Ticket) -> Plan:
