@@ -81,3 +81,9 @@ with outrider.sidecar(upstream={origin.url!r}, log_level="debug") as s:
 
 def test_every_public_name_can_be_imported():
     assert [getattr(outrider, name).__name__ for name in outrider.__all__] == outrider.__all__
+
+
+def test_the_status_names_an_upstream_that_came_from_the_environment(origin, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", origin.url)
+    with outrider.sidecar(ram="16MiB", prefetch=False) as s:
+        assert s.status()["upstream"] == origin.url

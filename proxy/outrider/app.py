@@ -43,7 +43,7 @@ class Sidecar(Assembly):
         witness = CatalogWitness(cache.catalog, prefetcher.listed if prefetcher else None)
         forwarder = Forwarder(settings, self.upstream, self.policy, metrics, witness)
         stack.callback(forwarder.close)
-        admin = AdminServer(settings, metrics, cache, prefetcher, lambda: self.ready)
+        admin = AdminServer(settings, self.upstream.name, metrics, cache, prefetcher, lambda: self.ready)
         admin.add_routes(hints.routes(self.prefetcher.hints, enabled=settings.prefetch))
         self.admin_address = await admin.start()
         stack.push_async_callback(admin.close)

@@ -16,6 +16,7 @@ from typing import Any
 
 from outrider.admin_client import AdminClient
 from outrider.config import ConfigError, Settings, format_size, load
+from outrider.words import counted
 
 # Finding credentials can take several network timeouts.
 START_TIMEOUT = 120.0
@@ -45,10 +46,10 @@ class RunningSidecar:
         if not reads:
             return f"no object was read through {self.endpoint}"
         return (
-            f"{requests['hit']:,} of {reads:,} reads did not wait for the origin; "
+            f"{requests['hit']:,} of {counted(reads, 'read')} did not wait for the origin; "
             f"served {format_size(sum(report['sent_bytes'].values()))}, "
-            f"fetched {format_size(origin['bytes'])} in {origin['requests']:,} requests "
-            f"(saved {format_size(saved['bytes'])} and {saved['requests']:,} requests)"
+            f"fetched {format_size(origin['bytes'])} in {counted(origin['requests'], 'request')} "
+            f"(saved {format_size(saved['bytes'])} and {counted(saved['requests'], 'request')})"
         )
 
     @property

@@ -31,7 +31,7 @@ async def added(request):
 @contextlib.asynccontextmanager
 async def admin(host="127.0.0.1", *, cache=None, metrics=None, ready=True, **settings):
     chosen = Settings(admin_listen=Address(host, 0), **settings)
-    server = AdminServer(chosen, metrics or Metrics(), cache or Cache(), None, lambda: ready)
+    server = AdminServer(chosen, "AWS S3", metrics or Metrics(), cache or Cache(), None, lambda: ready)
     server.add_routes([web.post("/added", added)])
     address = await server.start()
     try:
@@ -127,7 +127,7 @@ async def test_savings_count_prefetch_against_us_and_leave_forwarding_out():
 async def test_a_taken_port_names_the_flag():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         server = AdminServer(
-            Settings(admin_listen=Address(*taken.getsockname())), Metrics(), Cache(), None, bool
+            Settings(admin_listen=Address(*taken.getsockname())), "AWS S3", Metrics(), Cache(), None, bool
         )
         with pytest.raises(ConfigError, match=r"already in use.*--admin-listen"):
             await server.start()

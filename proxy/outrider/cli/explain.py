@@ -13,13 +13,13 @@ from outrider import logs
 from outrider.assembly import Assembly
 from outrider.cli.options import SettingFlags
 from outrider.cli.query import QueryFlags, complain, coverage, in_flags
-from outrider.cli.words import counted, printable
 from outrider.config import ConfigError, Settings, format_size
 from outrider.policy import Policy
 from outrider.prefetch.hints.hint import Hint, HintError, Target, parse_hint, url
 from outrider.prefetch.hints.plans import Plan
 from outrider.prefetch.hints.survey import Survey
 from outrider.prefetch.ledger import Account
+from outrider.words import counted, printable
 
 # Only footers pass through it, and the largest that is parsed by default fits.
 _RAM = 256 << 20

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from outrider.cli.words import counted, printable
 from outrider.config import ConfigError, values
+from outrider.words import counted, printable
 
 _FLAGS = {
     "filter": "--where",

@@ -84,7 +84,7 @@ async def _serve(settings: Settings, parent: socket.socket | None) -> None:
             "endpoint": f"{'https' if settings.tls_cert else 'http'}://{sidecar.address.reachable}",
             "admin": f"http://{sidecar.admin_address.reachable}",
         }
-        log.info("serving", **urls, upstream=settings.upstream or "AWS S3", ram=format_size(settings.ram))
+        log.info("serving", **urls, upstream=sidecar.upstream.name, ram=format_size(settings.ram))
         if parent:
             _tell(parent, urls)
             loop.add_reader(parent.fileno(), on_orphaned, parent.fileno())

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from outrider.cli.options import AdminFlags
-from outrider.cli.words import printable
 from outrider.config import format_size
+from outrider.words import printable
 
 _FATES = {
     "p": ("prefetched", "cyan"),

@@ -13,8 +13,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from outrider.admin_client import AdminClient, AdminError
 from outrider.cli.options import AdminFlags
 from outrider.cli.query import QueryFlags, complain, coverage, in_flags
-from outrider.cli.words import counted
 from outrider.config import ConfigError, format_size
+from outrider.words import counted
 
 _POLL_SECONDS = 0.1
 # Where there is no terminal to redraw, as in a job's log.

@@ -51,6 +51,7 @@ class Upstream:
             raise ConfigError(f"cannot read the AWS configuration: {error}") from None
         self.identity: str = self._endpoints.identity
         self.is_aws = self._endpoints.fixed is None
+        self.name = "AWS S3" if self.is_aws else self.identity
         # Sent in Via. A request that arrives with it has come round a loop; another sidecar's passes.
         self.marker = f"outrider-{secrets.token_hex(8)}"
         self._via = ("Via", f"1.1 {self.marker}")
@@ -152,7 +153,6 @@ class Upstream:
 
     def unreachable(self, error: Exception) -> S3Error:
         """What to tell a client when the origin gave no usable answer."""
-        where = "AWS S3" if self.is_aws else self.identity
         if isinstance(error, ssl.SSLCertVerificationError):
             advice = "If its certificate is from a private CA, set --ca-bundle."
         elif isinstance(error, ssl.SSLError):
@@ -164,7 +164,9 @@ class Upstream:
         cause = (
             "it timed out" if isinstance(error, TimeoutError) else str(error)[:300] or type(error).__name__
         )
-        return S3Error(503, "ServiceUnavailable", f"Outrider got no answer from {where}: {cause}. {advice}")
+        return S3Error(
+            503, "ServiceUnavailable", f"Outrider got no answer from {self.name}: {cause}. {advice}"
+        )
 
     def _set_route(self, bucket: str, region: str) -> Route:
         if len(self._routes) >= MAX_ROUTES:

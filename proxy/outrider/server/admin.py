@@ -15,10 +15,11 @@ from typing import Protocol
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from outrider.config import Address, ConfigError, Settings
+from outrider.config import Address, Settings
 from outrider.metrics import Metrics
 from outrider.s3.errors import S3Error
 from outrider.server.guards import check_local
+from outrider.server.listener import cannot_listen
 from outrider.server.status import Scans, snapshot
 
 _PUBLIC = frozenset({"/healthz", "/readyz", "/metrics"})
@@ -54,12 +55,14 @@ class AdminServer:
     def __init__(
         self,
         settings: Settings,
+        upstream: str,
         metrics: Metrics,
         cache: Evictor,
         prefetcher: Scans | None,
         ready: Callable[[], bool],
     ) -> None:
         self._settings = settings
+        self._upstream = upstream
         self._metrics = metrics
         self._cache = cache
         self._prefetcher = prefetcher
@@ -97,9 +100,7 @@ class AdminServer:
             await web.TCPSite(self._runner, *listen).start()
         except OSError as error:
             await self.close()
-            raise ConfigError(
-                f"cannot listen on {listen}: {error.strerror}; choose another --admin-listen"
-            ) from None
+            raise cannot_listen(listen, error, "--admin-listen") from None
         return Address(listen.host, self._runner.addresses[0][1])
 
     async def close(self) -> None:
@@ -146,7 +147,7 @@ class AdminServer:
         return web.Response(body=self._metrics.render(), headers={"Content-Type": content_type})
 
     async def _status(self, request: web.Request) -> web.Response:
-        return web.json_response(snapshot(self._settings, self._metrics, self._prefetcher, self._ready()))
+        return web.json_response(snapshot(self._upstream, self._metrics, self._prefetcher, self._ready()))
 
     async def _evict(self, request: web.Request) -> web.Response:
         places = request.query.getall("prefix", [])

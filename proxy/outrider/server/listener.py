@@ -1,6 +1,7 @@
 """The S3 port's socket: TLS, the limit on connections, and draining."""
 
 import asyncio
+import os
 import socket
 import ssl
 import sys
@@ -47,9 +48,7 @@ class Listener:
                 self._connect, listen.host, listen.port, ssl=context, backlog=1024
             )
         except OSError as error:
-            raise ConfigError(
-                f"cannot listen on {listen}: {error.strerror}; choose another --listen"
-            ) from None
+            raise cannot_listen(listen, error, "--listen") from None
         if listen.loopback and sys.platform == "linux":
             # Where the default is BBR, its pacing only slows loopback. Accepted sockets inherit this.
             with suppress(OSError):
@@ -103,6 +102,12 @@ class Listener:
             max_headers=MAX_HEADERS,
             read_bufsize=_UPLOAD_BUFFER,
         )
+
+
+def cannot_listen(address: Address, error: OSError, flag: str) -> ConfigError:
+    # asyncio's own message repeats the address. A failed name look-up has a negative number.
+    cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else error.strerror or error
+    return ConfigError(f"cannot listen on {address}: {cause}; choose another {flag}")
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:

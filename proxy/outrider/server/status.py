@@ -2,7 +2,6 @@
 
 from typing import Any, Protocol
 
-from outrider.config import Settings
 from outrider.metrics import Metrics
 
 
@@ -10,7 +9,7 @@ class Scans(Protocol):
     def describe(self) -> list[dict[str, Any]]: ...
 
 
-def snapshot(settings: Settings, metrics: Metrics, prefetcher: Scans | None, ready: bool) -> dict[str, Any]:
+def snapshot(upstream: str, metrics: Metrics, prefetcher: Scans | None, ready: bool) -> dict[str, Any]:
     def total(name: str, **labels: str) -> int:
         return int(metrics.value(f"outrider_{name}", **labels))
 
@@ -31,7 +30,7 @@ def snapshot(settings: Settings, metrics: Metrics, prefetcher: Scans | None, rea
     }
     return {
         "ready": ready,
-        "upstream": settings.upstream or "AWS S3",
+        "upstream": upstream,
         "requests": requests,
         "sent_bytes": sent,
         "hit_rate": {

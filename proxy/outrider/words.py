@@ -1,4 +1,4 @@
-"""Text for a terminal."""
+"""Text for people to read."""
 
 
 def printable(text: str) -> str:
