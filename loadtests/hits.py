@@ -166,6 +166,7 @@ class Hits:
     def idle(self) -> Figures:
         with self._servers() as servers:
             self._fill(servers, reads_of(1, MIB, MIB))
+            time.sleep(2)  # After a fill, the sidecar maps as much memory again for the next one.
             before = {name: server.cpu() for name, server in servers.items()}
             time.sleep(5)
             for name, server in servers.items():

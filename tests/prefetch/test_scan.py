@@ -177,6 +177,21 @@ def test_files_in_random_order_stay_within_the_bound():
     assert run.within_selective_bound and run.misses < run.reads / 2
 
 
+def test_row_groups_in_random_order_are_seldom_planned_for_until_a_scan_begins():
+    run, plans = Simulation(table(20, groups=100), row_groups_ahead=4), []
+    for key in run.keys:
+        run.tail(key)
+    plan, run.plan = run.plan, lambda: plans.append(plan())
+    places = [(key, number) for key in run.keys[:10] for number in range(0, 100, 3)]
+    for key, number in random.Random(1).sample(places, 300):
+        run.group(key, number, "b")
+    assert len(plans) < 100
+    missed = run.misses
+    for number in range(100):
+        run.group(run.keys[10], number, "b")
+    assert run.misses - missed < 15
+
+
 def test_objects_in_random_order_soon_get_no_prefetch():
     run = Simulation({f"t/{number:04}.jpg": 300 * KiB for number in range(5000)})
     for key in random.Random(1).sample(run.keys, 100):

@@ -1,6 +1,6 @@
 import asyncio
 
-from outrider.server.turns import BACK_TO_BACK_SECONDS, SLICE_SECONDS, Turns
+from outrider.server.turns import BACK_TO_BACK_SECONDS, QUIET_SECONDS, SLICE_SECONDS, Turns
 
 
 class Jobs:
@@ -20,16 +20,24 @@ class Jobs:
 
 async def test_large_replies_share_out_the_turns_in_order_and_a_small_one_goes_past():
     jobs = Jobs()
-    for number in range(6):
+    for number in range(5):
         jobs.turns.large(jobs.job(number, SLICE_SECONDS * 0.6))
     jobs.turns.small(jobs.job("small"))
-    assert jobs.done == [0, 1, "small"]
-    await asyncio.sleep(0)
-    jobs.turns.large(jobs.job("late"))
-    assert jobs.done[3:] == [2, 3]
-    for _ in range(2):
+    turns = []
+    for _ in range(3):
         await asyncio.sleep(0)
-    assert jobs.done[5:] == [4, 5, "late"]
+        turns.append(jobs.done[:])
+    assert turns == [["small", 0, 1], ["small", 0, 1, 2, 3], ["small", 0, 1, 2, 3, 4]]
+
+
+async def test_with_no_small_reply_lately_large_ones_take_one_turn():
+    jobs = Jobs()
+    jobs.turns.small(lambda: None)
+    jobs.now += QUIET_SECONDS
+    for number in range(5):
+        jobs.turns.large(jobs.job(number, SLICE_SECONDS))
+    await asyncio.sleep(0)
+    assert jobs.done == [0, 1, 2, 3, 4]
 
 
 async def test_small_replies_go_at_once_unless_they_come_back_to_back():

@@ -24,6 +24,8 @@ _INDEX_SLACK = 64 << 10
 _MAX_EARLY_READS = 256
 # A plan is topped up when the engine has used an eighth of it.
 _BATCH_SHARE = 8
+# After this many empty plans, an engine that is reading at random gets one plan for as many reads.
+_MAX_BARREN = 8
 # After this much quiet, an engine that opens a file again has a new query.
 _QUIET_SECONDS = 1.0
 # Credit that no cursor gave back ages out after this many sweeps: two minutes.
@@ -54,6 +56,8 @@ class Scan:
         self.checksums = False
         self._pace = pace
         self._planned_at = 0
+        self._barren = 0  # plans in a row that followed a new visit and ordered nothing
+        self._unplanned = 0  # reads since the last plan
         self._waiting = False  # the engine is in a file whose footer has not been asked for
         self._opaque = False  # its files are not Parquet, so other reads are not worth a look at the footer
 
@@ -64,6 +68,7 @@ class Scan:
         """
         quiet, self.read_at = now - self.read_at > _QUIET_SECONDS, now
         self.window.demanded(end - start)
+        self._unplanned += 1
         if not file.opened:
             self._open(file)
         if start == end:
@@ -120,9 +125,11 @@ class Scan:
     @property
     def due(self) -> bool:
         """Whether to plan now. A scan that is well ahead plans in batches, which costs much less CPU."""
-        cursors = self._leading
-        if self.groups.planner.urgent or self._waiting or cursors.jumped:
+        if self.groups.planner.urgent or self._waiting:
             return True
+        cursors = self._leading
+        if cursors.jumped:
+            return self._barren < _MAX_BARREN or self._unplanned >= _MAX_BARREN
         return (cursors.visits - self._planned_at) * _BATCH_SHARE >= cursors.lead - _BATCH_SHARE
 
     @property
@@ -133,6 +140,25 @@ class Scan:
 
     def plan(self, slots: int, now: float) -> list[Order]:
         """Up to `slots` orders, the most urgent first, with their credit charged."""
+        moved = self._leading.visits != self._planned_at
+        orders = self._plan(slots, now)
+        self._barren, self._unplanned = 0 if orders else self._barren + moved, 0
+        return orders
+
+    def sweep(self) -> None:
+        stale_after = max(_MIN_STALE_SECONDS, _STALE_TRIPS * self._pace.latency)
+        for cursors in (self.tails.cursors, self.groups.planner.cursors, self.stripes.planner.cursors):
+            cursors.sweep(stale_after)
+        self.window.refund(older_than=_MAX_SWEEPS)
+
+    def close(self) -> None:
+        self.closed = True
+        self.tails.cursors.close()
+        self.groups.planner.close()
+        self.stripes.planner.close()
+        self.window.refund()
+
+    def _plan(self, slots: int, now: float) -> list[Order]:
         orders: list[Order] = []
         self.window.update(now)
         self._planned_at, self._waiting = self._leading.visits, False
@@ -154,19 +180,6 @@ class Scan:
                 orders.append(self._parse(file)._replace(action=Action.STATISTICS, columns=columns))
         self.tails.plan(orders, slots)
         return orders
-
-    def sweep(self) -> None:
-        stale_after = max(_MIN_STALE_SECONDS, _STALE_TRIPS * self._pace.latency)
-        for cursors in (self.tails.cursors, self.groups.planner.cursors, self.stripes.planner.cursors):
-            cursors.sweep(stale_after)
-        self.window.refund(older_than=_MAX_SWEEPS)
-
-    def close(self) -> None:
-        self.closed = True
-        self.tails.cursors.close()
-        self.groups.planner.close()
-        self.stripes.planner.close()
-        self.window.refund()
 
     def _open(self, file: File) -> None:
         file.opened = True

@@ -19,6 +19,9 @@ def small_hit(
     name, head, wanted, conditions, carried, _, no_cache, _ = read
     if wanted is None or head or no_cache or conditions is not None or client.writing_paused:
         return None
+    first, last = wanted
+    if first is not None and last is not None and last - first >= _SMALL:
+        return None
     cache = path.cache
     version = cache.catalog.trusted(name, carried, now, ttl)
     if version is None or (span := wanted.resolve(version.size)) is None:

@@ -1,7 +1,8 @@
 """When each reply begins, so that a burst of large reads does not hold up a small one.
 
-The event loop looks at its sockets once a turn, so a request waits for all that the turn does. Large replies
-get a slice of each turn, in their order of arrival. Small ones never wait for them.
+Large replies begin, in order, once all the requests of a turn of the event loop have been parsed: each one
+empties the processor's caches, and parsing between them would cost twice as much. The loop looks at its
+sockets once a turn, so while small replies are being asked for, large ones get only a slice of each.
 """
 
 import asyncio
@@ -13,6 +14,8 @@ from collections.abc import Callable
 SLICE_SECONDS = 0.0002
 # Small replies this close together are written in one run, which wakes their clients once, not once each.
 BACK_TO_BACK_SECONDS = 0.0001
+# With no small reply for this long, nobody gains from the extra turns.
+QUIET_SECONDS = 1.0
 
 Job = Callable[[], None]
 
@@ -24,7 +27,6 @@ class Turns:
         self._clock = clock
         self._small: list[Job] = []
         self._large: deque[Job] = deque()
-        self._spent = 0.0
         self._small_at = float("-inf")
         self._called = False
 
@@ -40,15 +42,7 @@ class Turns:
 
     def large(self, job: Job) -> None:
         self._large.append(job)
-        self._run_large()
-
-    def _run_large(self) -> None:
-        while self._large and self._spent < SLICE_SECONDS:
-            began = self._clock()
-            self._large.popleft()()
-            self._spent += self._clock() - began
-        if self._spent >= SLICE_SECONDS:
-            self._call_next()
+        self._call_next()
 
     def _call_next(self) -> None:
         if not self._called:
@@ -56,7 +50,12 @@ class Turns:
             asyncio.get_running_loop().call_soon(self._next)
 
     def _next(self) -> None:
-        small, self._small, self._called, self._spent = self._small, [], False, 0.0
+        small, self._small, self._called = self._small, [], False
         for job in small:
             job()
-        self._run_large()
+        began = self._clock()
+        shared = began - self._small_at < QUIET_SECONDS
+        while self._large:
+            if shared and self._clock() - began >= SLICE_SECONDS:
+                return self._call_next()
+            self._large.popleft()()
