@@ -247,7 +247,10 @@ def _probe(port: int, read: Read, connections: int, finished) -> list[float]:
         while not finished() or began:
             sending = bool(free) and not finished()
             early = due - time.monotonic()
-            for ready in select.select(list(began), [], [], max(early, 0) if sending else 60)[0]:
+            answered = select.select(list(began), [], [], max(early, 0) if sending else 60 if began else 0)[0]
+            if began and not (answered or sending):
+                raise Failed("the probe got no answer in 60 s")
+            for ready in answered:
                 connection, since = began.pop(ready)
                 if (response := connection.getresponse()).status != 206:
                     raise Failed(f"the probe got {response.status}")
