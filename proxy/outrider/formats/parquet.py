@@ -40,9 +40,11 @@ class FooterReader:
     """Reads footers, keeping the last few so that statistics need no second parse."""
 
     def __init__(self) -> None:
-        # Each value comes with its weight.
+        # A parsed footer comes with its weight, which it does not know itself.
         self._parsed: LRUCache[bytes, tuple[Any, int]] = LRUCache(KEPT_FOOTER_BYTES, itemgetter(1))
-        self._schemas: LRUCache[bytes, tuple[Any, int]] = LRUCache(KEPT_SCHEMA_BYTES, itemgetter(1))
+        self._schemas: LRUCache[bytes, tuple[bytes, str]] = LRUCache(
+            KEPT_SCHEMA_BYTES, lambda known: len(known[1]) + 256
+        )
 
     def layout(self, footer: bytes, size: int) -> tuple[bytes, str, bool, tuple[bytes, ...]]:
         """The schema's fingerprint, its paths and keys as JSON, `ordered`, and `Layout`'s five arrays."""
@@ -100,13 +102,13 @@ class FooterReader:
     def _leaves(self, schema: Any) -> tuple[bytes, str]:
         printed = repr(schema).partition("\n")[2]
         key = xxhash.xxh3_128_digest(printed.encode())
-        known: tuple[bytes, str] | None = self._schemas[key][0] if key in self._schemas else None
+        known = self._schemas.get(key)
         if known is None:
             paths = [schema.column(index).path for index in range(len(schema))]
             leaves = json.dumps([paths, _keys(paths, _LEAF.findall(printed))])
             known = xxhash.xxh3_128_digest(leaves.encode()), leaves
             with suppress(ValueError):
-                self._schemas[key] = known, len(leaves) + 256
+                self._schemas[key] = known
         return known
 
 

@@ -6,6 +6,7 @@ table is dropped and made again. Every failure is counted and comes back as None
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import structlog
@@ -143,7 +144,7 @@ class Loader:
         return parsed
 
     def _remember(self, version: tuple[Name, str], parsed: object) -> None:
-        if _entries(parsed) <= REMEMBERED_ENTRIES:
+        with suppress(ValueError):  # too large to keep
             self._parsed[version] = parsed
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
