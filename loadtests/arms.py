@@ -5,15 +5,16 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from loadtests.processes import Engine, Failed, Nginx, Proxy, Rclone, Sidecar, cpu_seconds, wait_quiet
 from loadtests.workload import Workload
 from outrider.demo.store import INSTANT, Network, Store, Traced
 
-ARMS = ("direct", "ceiling", "no-prefetch", "cold", "warm", "nginx", "nginx-warm", "rclone", "rclone-warm")
+PEERS = ("nginx", "nginx-warm", "rclone", "rclone-warm")
+ARMS = ("direct", "ceiling", "no-prefetch", "baseline", "cold", "warm", *PEERS)
 # A warm arm is a second run through the process that its cold arm filled.
 FILLED_BY = {"warm": "cold", "nginx-warm": "nginx", "rclone-warm": "rclone"}
-PEERS = ARMS[5:]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Bench:
     serve_flags: Sequence[str] = ()
     timeout: float = 300
     trace: bool = False
+    baseline: Path | None = None
 
     def round(self, workload: Workload, arms: Sequence[str]) -> Iterator[tuple[dict, list[Traced]]]:
         """Each arm's result and the store's trace of it. A warm arm must come after its cold arm."""
@@ -66,9 +68,8 @@ class Bench:
     def _proxy(self, arm: str) -> Proxy:
         if arm in PEERS:
             return (Nginx if arm == "nginx" else Rclone)(self.store.url)
-        return Sidecar(
-            self.store.url, *self.serve_flags, *(["--no-prefetch"] if arm == "no-prefetch" else [])
-        )
+        flags = [*self.serve_flags, *(["--no-prefetch"] if arm == "no-prefetch" else [])]
+        return Sidecar(self.store.url, *flags, checkout=self.baseline if arm == "baseline" else None)
 
     def _measure(self, engines: list[Engine], together: bool, proxy: Proxy | None) -> dict:
         proxy_cpu, store_cpu = proxy.cpu() if proxy else 0, cpu_seconds(self.store.pid)

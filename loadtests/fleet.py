@@ -1,138 +1,170 @@
-"""A Dask cluster on loopback sums three columns: directly, then with a sidecar per worker, cold and warm.
+"""A real cluster on loopback sums three columns, with a sidecar beside each worker and beside the driver.
 
-    python -m loadtests.fleet [--workers 2] [--rounds 3] [--only tpch]
+    python -m loadtests.fleet spark|trino|ray|dask [--only wide] [--rounds 3]
 
-Each worker is a process that knows only AWS_ENDPOINT_URL_S3, as in a pod, and the driver has a sidecar too.
-Every arm of every round gets a new cluster. Answers are checked against the same query on the local files.
+Each process knows one S3 address, and what listens there changes from run to run: a store, or a new sidecar
+with a store behind it. So no worker's sidecar sees the driver's listing. The cluster lives through every
+run, with its code compiled, and reads another table first. Answers are checked against the local files.
 """
 
 import argparse
 import contextlib
-import logging
-import math
+import importlib
+import json
 import os
+import shlex
+import signal
+import sys
+import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
-from loadtests.datasets import SMALL, TPCH, WIDE
-from loadtests.engines import KEY, REGION, SECRET
-from loadtests.processes import Sidecar, wait_quiet
-from loadtests.workload import BUCKET, DATA
-from outrider.demo.store import Store
+from loadtests import traces
+from loadtests.arms import same
+from loadtests.clusters import TABLES, WARM_UP, Table
+from loadtests.engines import KEY, SECRET, sums
+from loadtests.processes import Sidecar, free_port, wait_quiet
+from loadtests.programs import Missing
+from loadtests.report import table as markdown
+from loadtests.workload import DATA
+from outrider.demo.store import INSTANT, S3, Store
+from tests.support.environment import scrub
 
-LINEITEM = ("/lineitem", ["l_partkey", "l_suppkey", "l_linenumber"])
-WORKLOADS = {
-    "tpch": (TPCH, *LINEITEM),
-    "small": (SMALL, *LINEITEM),
-    "wide": (WIDE, "", ["c7", "c60", "c113"]),
-}
-ARMS = ("direct", "cold", "warm")
-
-
-def query(url, columns):
-    import dask.dataframe as dd
-
-    return dd.read_parquet(url, columns=columns).sum().sum().compute()
+ENGINES = ("spark", "trino", "ray", "dask")
+# `analytics` is Spark reading directly, through AWS's Analytics Accelerator.
+ARMS = ("direct", "ceiling", "analytics", "baseline", "cold")
+# Runs at no latency that come before the first round, for a JVM's compiler.
+REHEARSALS = 3
 
 
-def _import_engine():
-    import dask.dataframe
-    import pyarrow.dataset  # noqa: F401
-    import s3fs
-
-    s3fs.S3FileSystem.clear_instance_cache()
-    return dask.__version__
-
-
-@contextlib.contextmanager
-def cluster(driver_endpoint, worker_endpoints):
-    from distributed import Client, Nanny, Scheduler, SpecCluster
-
-    local = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    options = local | {"nthreads": 1, "silence_logs": logging.ERROR}
-    workers = {
-        number: {"cls": Nanny, "options": options | {"env": {"AWS_ENDPOINT_URL_S3": endpoint}}}
-        for number, endpoint in enumerate(worker_endpoints)
-    }
-    os.environ["AWS_ENDPOINT_URL_S3"] = driver_endpoint
-    scheduler = {"cls": Scheduler, "options": local}
-    with SpecCluster(workers, scheduler, silence_logs=logging.ERROR) as fleet, Client(fleet) as client:
-        client.wait_for_workers(len(workers))
-        client.run(_import_engine)
-        _import_engine()
-        yield client
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m loadtests.fleet",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("engine", choices=ENGINES, nargs="?", default="dask")
+    add("--workers", type=int, default=2, choices=range(1, 33), metavar="1..32")
+    add("--rounds", type=int, default=3, choices=range(1, 21), metavar="1..20")
+    add("--only", nargs="+", choices=TABLES, help="these tables (default: all that the engine reads)")
+    add("--variants", nargs="+", choices=("classic", "vectored"), help="of Spark's S3A (default: both)")
+    add("--arms", nargs="+", choices=ARMS, default=ARMS)
+    add("--baseline", type=Path, metavar="CLONE", help="another clone, whose cold runs are the baseline arm")
+    add("--serve", default="", metavar="FLAGS", help="more flags for the sidecars: --serve='--ram 2GiB'")
+    add("--timeline", type=Path, metavar="FOLDER", help="write each run's requests there, as stores saw them")
+    add("--record", action="store_true", help="keep each worker's direct requests in loadtests/traces/")
+    return parser.parse_args()
 
 
-def measure(store, arm, sidecars, url, columns, expected):
-    endpoints = [store.url if arm == "direct" else sidecar.url for sidecar in sidecars]
-    with cluster(endpoints[0], endpoints[1:]):
-        wait_quiet([os.getpid()])
-        store.reset()
-        began = time.perf_counter()
-        answer = query(url, columns)
-        seconds = time.perf_counter() - began
-    if not math.isclose(answer, expected, rel_tol=1e-9):
-        raise SystemExit(f"{url}, {arm}: the answer is {answer}, not {expected}")
-    return {"seconds": seconds, "bytes": store.counts().bytes, "requests": store.counts().requests}
+def expected(table: Table) -> list:
+    import pyarrow.dataset as ds
+
+    files = [str(path) for path in table.dataset.folder.rglob("*.parquet") if "_delta_log" not in path.parts]
+    return sums(ds.dataset(files).to_table(columns=list(table.columns)))
 
 
-def one_round(store, workers, direct_first, *work):
+def run(cluster, ports: list[int], table: Table, variant: str, arm: str, options) -> dict:
     with contextlib.ExitStack() as stack:
-        sidecars = [stack.enter_context(contextlib.closing(Sidecar(store.url))) for _ in range(1 + workers)]
+        proxied = arm in ("baseline", "cold")
+        stores = [stack.enter_context(Store(DATA, INSTANT, 0 if proxied else port)) for port in ports]
+        flags, checkout = shlex.split(options.serve), options.baseline if arm == "baseline" else None
+        sidecars = [
+            stack.enter_context(contextlib.closing(Sidecar(store.url, *flags, port=port, checkout=checkout)))
+            for store, port in zip(stores, ports, strict=True)
+            if proxied
+        ]
         for sidecar in sidecars:
             sidecar.wait_ready()
-        order = ARMS if direct_first else (*ARMS[1:], ARMS[0])
-        runs = {arm: measure(store, arm, sidecars, *work) for arm in order}
-        if not all(any(name.startswith("requests_total") for name in each.metrics()) for each in sidecars):
-            raise SystemExit("a worker read nothing through its sidecar")
-        return runs
+        network = INSTANT if arm == "ceiling" else S3
+        for store in stores:
+            store.reset(network if proxied else INSTANT)  # a sidecar measures its store
+        cluster.reset("analytics" if arm == "analytics" else variant)
+        cluster.sums(WARM_UP)
+        wait_quiet([os.getpid()])
+        for store in stores:
+            store.reset(network, trace=True)
+        cpu = sum(sidecar.cpu() for sidecar in sidecars)
+        began = time.monotonic()
+        answer = cluster.sums(table)
+        seconds = time.monotonic() - began
+        wait_quiet(process.pid for process in (*stores, *sidecars))
+        counts = [store.counts() for store in stores]
+        return {
+            "answer": answer,
+            "began": began,
+            "seconds": seconds,
+            "bytes": sum(each.bytes for each in counts),
+            "requests": sum(each.requests for each in counts),
+            "cpu": sum(sidecar.cpu() for sidecar in sidecars) - cpu,
+            "traces": [store.trace() for store in stores],
+        }
 
 
-def row(name, runs):
-    def figure(arm, what):
-        return median(run[what] for run in runs[arm])
+def measure(cluster, ports: list[int], table: Table, variant: str, options) -> list[str]:
+    name = " ".join([options.engine, table.name, *([] if variant == "default" else [variant])])
+    right, runs = expected(table), defaultdict(list)
+    absent = {"baseline": not options.baseline, "analytics": variant != "vectored"}
+    arms = [arm for arm in options.arms if not absent.get(arm)]
+    for _ in range(REHEARSALS if options.engine in ("spark", "trino") else 1):
+        run(cluster, ports, table, variant, "ceiling", options)
+    for number in range(options.rounds):
+        for arm in arms[number % len(arms) :] + arms[: number % len(arms)]:
+            runs[arm].append(result := run(cluster, ports, table, variant, arm, options))
+            if not same(result["answer"], right):
+                raise SystemExit(f"{name}, {arm}: the answer is {result['answer']}, not {right}")
+            line = f"{name:24} {arm:10} {result['seconds']:7.3f} s {result['requests']:5} requests"
+            print(f"{line} {result['bytes'] / 1e6:7.1f} MB  sidecars' CPU {result['cpu']:.2f}", flush=True)
+            if options.timeline:
+                options.timeline.mkdir(parents=True, exist_ok=True)
+                (options.timeline / f"{name} {arm} {number}.json").write_text(json.dumps(result))
+    if options.record:
+        traces.record(name, table.dataset, runs["direct"][-1]["traces"][1:])
+    return row(name, runs)
 
-    times = [figure(arm, "seconds") for arm in ARMS]
-    ratios = [times[0] / times[1], times[0] / times[2]]
-    ratios += [figure("cold", what) / figure("direct", what) for what in ("bytes", "requests")]
-    return "| " + " | ".join([name, *(f"{value:.2f}" for value in times + ratios)]) + " |"
+
+def row(name: str, runs: dict[str, list[dict]]) -> list[str]:
+    def figure(arm: str, what: str = "seconds") -> float:
+        return median(each[what] for each in runs[arm]) if arm in runs else float("nan")
+
+    direct, cold = figure("direct"), figure("cold")
+    figures = [direct, cold, direct / cold, *(direct / figure(arm) for arm in ARMS[1:-1])]
+    figures.append((direct - cold) / (direct - figure("ceiling")))
+    figures += [figure("cold", what) / figure("direct", what) for what in ("bytes", "requests")]
+    return [name, *(f"{value:.2f}".replace("nan", "") for value in figures)]
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--workers", type=int, default=2, choices=range(1, 33), metavar="1..32")
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 21), metavar="1..20")
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    arguments = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        del os.environ[name]
-    os.environ.update(AWS_ACCESS_KEY_ID=KEY, AWS_SECRET_ACCESS_KEY=SECRET, AWS_DEFAULT_REGION=REGION)
-    os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_EC2_METADATA_DISABLED="true")
-    for name in arguments.only:
-        WORKLOADS[name][0].obtain()
-
-    print(
-        f"Dask {_import_engine()}, {arguments.workers} workers, {os.cpu_count()} cores, "
-        f"medians of {arguments.rounds}\n"
-    )
-    print(
-        "| table | direct, s | cold, s | warm, s | cold speed | warm speed | origin bytes | origin requests |"
-    )
-    print("| --- " * 8 + "|")
-    with Store(DATA) as store:
-        for name in arguments.only:
-            dataset, folder, columns = WORKLOADS[name]
-            expected = query(f"{dataset.folder}{folder}", columns)
-            work = (f"s3://{BUCKET}/{dataset.name}{folder}", columns, expected)
-            runs = defaultdict(list)
-            for number in range(arguments.rounds):
-                for arm, run in one_round(store, arguments.workers, number % 2 == 0, *work).items():
-                    runs[arm].append(run)
-            print(row(name, runs), flush=True)
+def main() -> None:
+    options = parse_options()
+    scrub()
+    os.environ |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    engine = importlib.import_module(f"loadtests.clusters.{options.engine}")
+    spark = options.engine == "spark"
+    chosen = [TABLES[name] for name in options.only or TABLES if spark or TABLES[name].format == "parquet"]
+    for table in (WARM_UP, *chosen):
+        table.dataset.obtain()
+    ports = [free_port() for _ in range(1 + options.workers)]
+    driver, *workers = (f"http://127.0.0.1:{port}" for port in ports)
+    rows = []
+    with (
+        tempfile.TemporaryDirectory(prefix="fleet") as folder,
+        contextlib.closing(engine.Cluster(driver, workers, Path(folder))) as cluster,
+    ):
+        for table in chosen:
+            for variant in options.variants or ("classic", "vectored") if spark else ("default",):
+                # Iceberg has a Parquet reader of its own, with no such choice.
+                if table.format != "iceberg" or variant == "vectored":
+                    rows.append(measure(cluster, ports, table, variant, options))
+    print(f"\n{options.engine} {cluster.version}, {options.workers} workers, medians of {options.rounds}\n")
+    header = ["workload", "direct, s", "cold, s", "**cold**", *ARMS[1:-1], "share of the way to the ceiling"]
+    print(markdown([*header, "bytes", "requests"], rows), end="")
 
 
 if __name__ == "__main__":
-    main()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Unwind, so that the children are stopped.
+    try:
+        main()
+    except Missing as error:
+        sys.exit(str(error))

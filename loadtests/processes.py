@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -72,7 +72,7 @@ class Process:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="outrider-bench-"))
 
-    def _start(self, command: Sequence[str], **pipes) -> None:
+    def _start(self, command: Sequence[str], variables: Mapping[str, str] = {}, **pipes) -> None:
         # No setting and no credential of the user's reaches a benchmark.
         unwanted = ("AWS_", "OUTRIDER_", "RCLONE_", "PYTHONDONTWRITEBYTECODE", "HTTP_PROXY", "ALL_PROXY")
         environment = {
@@ -85,6 +85,7 @@ class Process:
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_EC2_METADATA_DISABLED": "true",
+            **variables,
         }
         with open(self.folder / "log", "wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | pipes
@@ -137,9 +138,9 @@ class Engine(Process):
 
 
 class Proxy(Process):
-    def __init__(self) -> None:
+    def __init__(self, port: int = 0) -> None:
         super().__init__()
-        self.port = free_port()
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
 
     def wait_ready(self) -> None:
@@ -157,11 +158,14 @@ class Proxy(Process):
 
 
 class Sidecar(Proxy):
-    def __init__(self, origin: str, *flags: str) -> None:
-        super().__init__()
+    """`checkout` is another clone of the project, to run in place of this one."""
+
+    def __init__(self, origin: str, *flags: str, port: int = 0, checkout: Path | None = None) -> None:
+        super().__init__(port)
         self.admin_port = free_port()
         listen = ["--listen", f"127.0.0.1:{self.port}", "--admin-listen", f"127.0.0.1:{self.admin_port}"]
-        self._start([sys.executable, "-m", "outrider", "serve", "--upstream", origin, *listen, *flags])
+        command = [sys.executable, "-m", "outrider", "serve", "--upstream", origin, *listen, *flags]
+        self._start(command, {"PYTHONPATH": str(checkout.absolute() / "proxy")} if checkout else {})
 
     def _ready(self) -> bool:
         return get(self.admin_port, "/readyz")[0] == 200

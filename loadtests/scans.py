@@ -20,7 +20,9 @@ from loadtests.programs import Missing, program
 from loadtests.workload import DATA, Workload
 from outrider.demo.store import Network, Store, Traced
 
-SUITES = {"main": "loadtests.main_suite", "ways": "loadtests.ways", "tables": "loadtests.tables"}
+SUITES = {"main": "loadtests.main_suite"} | {
+    name: f"loadtests.{name}" for name in ("ways", "tables", "workers")
+}
 PACKAGES = ("duckdb", "datafusion", "polars", "pyarrow", "pyiceberg", "deltalake")
 
 
@@ -44,6 +46,7 @@ def parse_options() -> argparse.Namespace:
     add("--p99", type=float, default=0, metavar="MS", help="give the latency a log-normal tail")
     add("--timeout", type=float, default=300, metavar="S", help="a run that takes longer has failed")
     add("--serve", default="", metavar="FLAGS", help="more flags for the sidecar: --serve='--ram 2GiB'")
+    add("--baseline", type=Path, metavar="CLONE", help="another clone, whose cold runs are the baseline arm")
     add("--out", type=Path, help="the JSON file of results (default: SUITE.json in the data folder)")
     add("--keep", type=Path, metavar="JSON", help="take the runs of arms not named in --arms from this file")
     add("--resume", action="store_true", help="keep the runs that are in --out, and do the rest")
@@ -59,6 +62,8 @@ def rounds_by_arm(options: argparse.Namespace) -> dict[str, int]:
         if arm not in ARMS or not (count.isdecimal() or not count):
             sys.exit(f"--arms: {entry!r} is not NAME or NAME:ROUNDS, with a name from {', '.join(ARMS)}")
         rounds[arm] = int(count or (options.peer_rounds if arm in PEERS else options.rounds))
+    if not options.baseline and rounds.pop("baseline", 0) and options.arms:
+        sys.exit("--arms: the baseline arm needs --baseline")
     for peer in ("nginx", "rclone"):
         try:
             if rounds.get(peer) or rounds.get(f"{peer}-warm"):
@@ -179,7 +184,8 @@ def main() -> int:
         for number in range(max(rounds.values())):
             # Every arm of a round meets the same sequence of delays; each round has another.
             seeded = replace(network, seed=number)
-            bench = Bench(store, seeded, shlex.split(options.serve), options.timeout, options.timeline)
+            flags = shlex.split(options.serve)
+            bench = Bench(store, seeded, flags, options.timeout, options.timeline, options.baseline)
             for workload in workloads:
                 own = [run for run in runs if run["workload"] == workload.name]
                 for run, trace in bench.round(workload, arms_due(own, rounds, number, options.once_over)):

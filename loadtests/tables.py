@@ -156,7 +156,7 @@ def _build_iceberg(folder: Path) -> None:
 ICEBERG = Dataset("iceberg", _build_iceberg)
 DELTA = Dataset("delta", write_delta)
 
-_LOCATIONS = {
+LOCATIONS = {
     ICEBERG: f"s3://{BUCKET}/iceberg/metadata/v{COMMITS + 2}.metadata.json",  # made, partitioned, filled
     DELTA: f"s3://{BUCKET}/delta",
 }
@@ -171,7 +171,7 @@ _READERS = (
 
 
 def _query(reader, data, **arguments):
-    return (Query(f"loadtests.tables:{reader.__name__}", {"location": _LOCATIONS[data], **arguments}),)
+    return (Query(f"loadtests.tables:{reader.__name__}", {"location": LOCATIONS[data], **arguments}),)
 
 
 WORKLOADS = (

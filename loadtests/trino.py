@@ -12,6 +12,7 @@ import signal
 import sys
 import tempfile
 import urllib.request
+from collections.abc import Mapping
 from pathlib import Path
 
 from tests.support.endpoint import Endpoint
@@ -50,8 +51,12 @@ def catalog(connector: str, native: bool, s3: Endpoint, bucket: str) -> dict[str
 
 
 class Trino(Process):
-    def __init__(self, home: Path, java: str, folder: Path, catalogs: dict[str, dict[str, str]]):
-        port = free_port()
+    """One node. `role` holds the properties that make it part of a larger cluster."""
+
+    def __init__(
+        self, home: Path, java: str, folder: Path, catalogs: dict[str, dict[str, str]], role: Mapping = {}
+    ):
+        port = role.get("http-server.http.port") or free_port()
         self.url = f"http://127.0.0.1:{port}"
         for name in ("catalog", "plugin"):
             (folder / name).mkdir()
@@ -67,10 +72,11 @@ class Trino(Process):
             "discovery.uri": self.url,
             "plugin.dir": folder / "plugin",
             "catalog.config-dir": folder / "catalog",
+            **role,
         }
         for name, properties in files.items():
             (folder / f"{name}.properties").write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
-        jvm = ["-Xmx2G", "-XX:+UseG1GC", "-XX:TieredStopAtLevel=1", "-Djdk.attach.allowAttachSelf=true"]
+        jvm = ["-Xmx2G", "-XX:+UseG1GC", "-Djdk.attach.allowAttachSelf=true"]
         program = [
             f"-Dconfig={folder}/config.properties",
             "-cp",

@@ -241,7 +241,7 @@ class Server:
 
 def main() -> None:
     folder = Folder(Path(sys.argv[1]))
-    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[2])), backlog=1024)
     print(listener.getsockname()[1], flush=True)
     with contextlib.suppress(KeyboardInterrupt):
         Server(folder, listener).run()

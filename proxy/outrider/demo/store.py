@@ -59,12 +59,13 @@ class Traced(NamedTuple):
 
 
 class Store:
-    def __init__(self, root: Path, network: Network = S3) -> None:
+    def __init__(self, root: Path, network: Network = S3, port: int = 0) -> None:
+        self.port = port
         self._root = root
         self._network = network
 
     def __enter__(self) -> Self:
-        command = [sys.executable, "-m", "outrider.demo.pacing", str(self._root)]
+        command = [sys.executable, "-m", "outrider.demo.pacing", str(self._root), str(self.port)]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._process.stdout is not None
         port = self._process.stdout.readline()
