@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from loadtests.workload import Workload
 from outrider.demo.store import INSTANT, Network, Store, Traced
 
 PEERS = ("nginx", "nginx-warm", "rclone", "rclone-warm")
-ARMS = ("direct", "ceiling", "no-prefetch", "baseline", "cold", "warm", *PEERS)
+ARMS = ("direct", "ceiling", "no-prefetch", "no-history", "baseline", "cold", "warm", *PEERS)
 # A warm arm is a second run through the process that its cold arm filled.
 FILLED_BY = {"warm": "cold", "nginx-warm": "nginx", "rclone-warm": "rclone"}
 
@@ -35,7 +36,8 @@ class Bench:
                 if arm in FILLED_BY:
                     proxies[arm] = proxies[FILLED_BY[arm]]
                 elif arm not in ("direct", "ceiling"):
-                    proxies[arm] = stack.enter_context(contextlib.closing(self._proxy(arm)))
+                    flags = self._earlier_flags(workload, arm, stack)
+                    proxies[arm] = stack.enter_context(contextlib.closing(self._proxy(arm, flags)))
                 url = proxies[arm].url if arm in proxies else self.store.url
                 engines[arm] = [
                     stack.enter_context(contextlib.closing(Engine(query, url))) for query in workload.queries
@@ -65,10 +67,24 @@ class Bench:
                         waiting.remove(process)
                 yield {"workload": workload.name, "arm": arm, **result}, trace
 
-    def _proxy(self, arm: str) -> Proxy:
+    def _earlier_flags(self, workload: Workload, arm: str, stack: contextlib.ExitStack) -> list[str]:
+        """Flags for the cache directory that a sidecar left, if the workload has an earlier query."""
+        if workload.earlier is None or arm in PEERS:
+            return []
+        flags = ["--disk-dir", stack.enter_context(tempfile.TemporaryDirectory(prefix="outrider-bench-"))]
+        with contextlib.closing(self._proxy(arm, flags)) as sidecar:
+            with contextlib.closing(Engine(workload.earlier, sidecar.url)) as engine:
+                sidecar.wait_ready()
+                engine.wait_ready()
+                engine.go()
+                engine.report(self.timeout)
+            sidecar.stop()
+        return flags
+
+    def _proxy(self, arm: str, flags: list[str]) -> Proxy:
         if arm in PEERS:
             return (Nginx if arm == "nginx" else Rclone)(self.store.url)
-        flags = [*self.serve_flags, *(["--no-prefetch"] if arm == "no-prefetch" else [])]
+        flags = [*flags, *self.serve_flags, *([f"--{arm}"] if arm.startswith("no-") else [])]
         return Sidecar(self.store.url, *flags, checkout=self.baseline if arm == "baseline" else None)
 
     def _measure(self, engines: list[Engine], together: bool, proxy: Proxy | None) -> dict:

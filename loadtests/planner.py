@@ -15,6 +15,9 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
+from outrider.prefetch.ledger import Ledger, Ticket
+from outrider.prefetch.table import Action, Footer, Order
+
 from loadtests import main_suite
 from loadtests.arms import Bench
 from loadtests.datasets import WIDE, WIDE_FILES, WIDE_GROUPS
@@ -26,9 +29,7 @@ from outrider.formats.layout import Layout, Schema
 from outrider.metrics import Metrics
 from outrider.origin.pace import Pace
 from outrider.prefetch.files import Directory, FileList
-from outrider.prefetch.ledger import Ledger, Ticket
 from outrider.prefetch.scan import Limits, Scan
-from outrider.prefetch.table import Action, Footer, Order
 from outrider.s3.names import Name
 
 TRACES = Path(__file__).with_name("traces.json")

@@ -98,6 +98,10 @@ class Process:
     def cpu(self) -> float:
         return cpu_seconds(self.pid)
 
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait(START_TIMEOUT)
+
     def close(self) -> None:
         if self._process.returncode is None:
             for pid in _families([self.pid]):

@@ -90,6 +90,7 @@ TABLES = {
         _seconds("warm", "warm"),
         _seconds("zero latency", "ceiling"),
         _speed("**cold**", "cold"),
+        Column("cold against no history", "no-history", lambda row: row.ratio("no-history", "cold")),
         Column("cold against baseline", "baseline", lambda row: row.ratio("baseline", "cold")),
         Column("cold against no prefetch", "no-prefetch", lambda row: row.ratio("no-prefetch", "cold")),
         _speed("warm", "warm"),

@@ -64,6 +64,8 @@ def rounds_by_arm(options: argparse.Namespace) -> dict[str, int]:
         rounds[arm] = int(count or (options.peer_rounds if arm in PEERS else options.rounds))
     if not options.baseline and rounds.pop("baseline", 0) and options.arms:
         sys.exit("--arms: the baseline arm needs --baseline")
+    if not options.arms and options.suite != "workers":
+        del rounds["no-history"]
     for peer in ("nginx", "rclone"):
         try:
             if rounds.get(peer) or rounds.get(f"{peer}-warm"):

@@ -73,3 +73,4 @@ class Workload:
     bound: Bound = FULL_SCAN
     speedup: float | None = None  # A target of its own for cold against direct.
     tags: tuple[str, ...] = ()
+    earlier: Query | None = None  # Run through a sidecar that then stops, and leaves its cache directory.

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 
-
 def _forget() -> None:
     import dask.dataframe.dask_expr.io.parquet as reader
     import s3fs

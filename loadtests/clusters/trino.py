@@ -1,4 +1,4 @@
-"""Trino, with a coordinator that runs no scan and one process for each worker. TRINO_HOME names the server."""
+"""Trino, with one process for each worker, and a coordinator that runs no scan. It is in TRINO_HOME."""
 
 import os
 from pathlib import Path
@@ -53,9 +53,8 @@ class Cluster:
         if name not in self._declared:
             schema = pq.read_schema(next(iter(table.dataset.files())))
             columns = ", ".join(f"{each} {_TYPES[str(schema.field(each).type)]}" for each in table.columns)
-            self._sql(
-                f"CREATE TABLE {name} ({columns}) WITH (format = 'PARQUET', external_location = '{table.url}')"
-            )
+            where = f"format = 'PARQUET', external_location = '{table.url}'"
+            self._sql(f"CREATE TABLE {name} ({columns}) WITH ({where})")
             self._declared.add(name)
         return self._sql(f"SELECT {', '.join(f'sum({column})' for column in table.columns)} FROM {name}")[0]
 

@@ -44,7 +44,7 @@ class Sidecar(Assembly):
         forwarder = Forwarder(settings, self.upstream, self.policy, metrics, witness)
         stack.callback(forwarder.close)
         admin = AdminServer(settings, self.upstream.name, metrics, cache, prefetcher, lambda: self.ready)
-        admin.add_routes(hints.routes(self.prefetcher.hints, enabled=settings.prefetch))
+        admin.add_routes(hints.routes(self.prefetcher.jobs, enabled=settings.prefetch))
         self.admin_address = await admin.start()
         stack.push_async_callback(admin.close)
         path, records = ReadPath(settings, cache, prefetcher, metrics), Records(settings.access_log, metrics)

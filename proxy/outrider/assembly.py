@@ -5,6 +5,8 @@ import time
 from contextlib import AsyncExitStack
 from typing import Self
 
+import structlog
+
 from outrider.cache.core import Cache
 from outrider.cache.disk import DiskTier
 from outrider.cache.warming import Warmer
@@ -15,6 +17,7 @@ from outrider.metrics import Metrics
 from outrider.origin.fetch import Fetcher
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
+from outrider.prefetch.fetch.history_file import HistoryFile
 from outrider.prefetch.prefetcher import Prefetcher
 from outrider.tasks import Tasks
 
@@ -60,6 +63,9 @@ class Assembly:
             warm_set = WarmSet(self.settings, Warmer(self.cache, self.policy), self.metrics)
             await warm_set.start()
             stack.push_async_callback(warm_set.close)
+            history = HistoryFile(self.settings, self.prefetcher.history, self.metrics)
+            await history.start()
+            stack.push_async_callback(history.close)
         stack.push_async_callback(self.prefetcher.close)
         sweeper = Tasks()
         stack.push_async_callback(sweeper.close)
@@ -69,6 +75,8 @@ class Assembly:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             now = time.monotonic()
-            self.cache.catalog.sweep(now)
-            self.cache.ram.sweep()
-            self.prefetcher.sweep(now)
+            for sweep in (self.cache.catalog.sweep, lambda _: self.cache.ram.sweep(), self.prefetcher.sweep):
+                try:
+                    sweep(now)
+                except Exception:
+                    structlog.get_logger().exception("a sweep failed")

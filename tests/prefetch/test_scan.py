@@ -4,12 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.prefetch.simulation import TAIL, KiB, MiB, Simulation, layout
-
-
-def table(files=20, **shape):
-    shared = layout(**shape)
-    return {f"t/{number:04}": shared for number in range(files)}
+from outrider.prefetch.files import FileList, folder_partition
+from outrider.prefetch.report import describe
+from tests.prefetch.simulation import TAIL, KiB, MiB, Simulation, layout, table
 
 
 def test_a_full_scan_misses_only_its_first_tail_and_row_group_and_wastes_nothing():
@@ -84,7 +81,7 @@ def test_a_new_query_soon_sheds_the_last_one_s_columns():
     run.table("ab", run.keys[:30])
     run.misses = 0
     run.table("g", run.keys[30:])
-    assert run.scan.groups.columns.wanted_paths() == ["g"]
+    assert describe(run.active)["columns"] == ["g"]
     assert run.misses <= 8 and run.waste <= 20 * 200 * KiB
 
 
@@ -142,26 +139,27 @@ def test_row_groups_like_the_skipped_ones_are_left_out_unless_filter_awareness_i
     assert (len(wanted) == len(late) == 30 * 4) is aware
 
 
-def partitions(values, interleaved):
+def partitioned(values, interleaved):
     pairs = [(value, number) for value in range(values) for number in range(20)]
     shared = layout(groups=1)
-    return {
-        f"t/day={value:02}/{n:02}": shared
-        for value, n in sorted(pairs, key=lambda p: p[::-1] if interleaved else p)
-    }
+    keys = [f"t/day={day:02}/{n:02}" for day, n in sorted(pairs, key=lambda p: p[::-1] if interleaved else p)]
+    run = Simulation(dict.fromkeys(keys, shared), listed=False)
+    sizes, values = list(run.sizes.values()), list(map(folder_partition, keys))
+    run.directory.offer(FileList("b", "t/", keys, sizes, values))
+    return run
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
 @pytest.mark.parametrize("day", ["00", "04"])
 def test_a_query_on_one_partition_fetches_nothing_of_the_others(day, interleaved):
-    run = Simulation(partitions(7, interleaved))
+    run = partitioned(7, interleaved)
     run.table("bf", [key for key in run.keys if f"day={day}" in key])
     assert (run.misses, run.waste) == (3, 0)
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_a_scan_of_every_partition_misses_only_the_second(interleaved):
-    run = Simulation(partitions(7, interleaved)).table("bf")
+    run = partitioned(7, interleaved).table("bf")
     assert run.misses <= 6 and run.waste == 0
 
 
@@ -178,14 +176,14 @@ def test_files_in_random_order_stay_within_the_bound():
 
 
 def test_row_groups_in_random_order_are_seldom_planned_for_until_a_scan_begins():
-    run, plans = Simulation(table(20, groups=100), row_groups_ahead=4), []
+    run = Simulation(table(20, groups=100), row_groups_ahead=4)
     for key in run.keys:
         run.tail(key)
-    plan, run.plan = run.plan, lambda: plans.append(plan())
+    run.plans = 0
     places = [(key, number) for key in run.keys[:10] for number in range(0, 100, 3)]
     for key, number in random.Random(1).sample(places, 300):
         run.group(key, number, "b")
-    assert len(plans) < 100
+    assert run.plans < 100
     missed = run.misses
     for number in range(100):
         run.group(run.keys[10], number, "b")
@@ -206,7 +204,7 @@ def test_a_worker_with_no_listing_gains_in_its_splits_and_soon_keeps_to_them():
         if number == 19:
             waste, run.misses = run.waste, 0
     assert run.within_selective_bound
-    assert (run.waste, run.misses) == (waste, 20 * 2)  # each split's tail and first chunk
+    assert run.waste <= waste and run.misses == 20  # each split's first chunk
 
 
 @pytest.mark.parametrize("step", [64 * KiB, 5 * MiB])
@@ -264,7 +262,7 @@ def test_the_window_follows_the_latency():
     sizes = []
     for latency in (0.01, 0.2):
         run = Simulation(table(400, chunk=200 * KiB))
-        run.scan._pace.latency = latency
+        run.pace.latency = latency
         sizes.append(run.table("bf", run.keys[:60]).scan.window.size)
     assert sizes[1] > 2 * sizes[0]
 
@@ -283,8 +281,9 @@ def test_any_reads_keep_within_the_limits_and_every_charge_comes_back(reads, lis
             run.read(key, 0, run.sizes[key], whole=True)
         else:
             run.tail(key) if group < 0 else run.group(key, group, columns)
-        run.scan.sweep()
-        assert 0 <= run.ledger.held <= 3 * MiB
-        assert 0 <= run.scan.groups.planner.cursors.ahead <= 6
-    run.scan.close()
+        run.router.sweep(run.now, 30)
+        scans = [each.scan for each in run.router.scans]
+        assert run.ledger.held == sum(scan.window.held for scan in scans)
+        assert all(0 <= scan.window.held <= 3 * MiB and 0 <= scan.units.cursors.ahead <= 6 for scan in scans)
+    run.router.close()
     assert run.ledger.held == 0

@@ -64,7 +64,7 @@ class Inside:
                     or self.sidecar.cache._filler.tasks
                     or prefetcher.pool._workers
                     or prefetcher.pool._queued
-                    or prefetcher._awake
+                    or prefetcher.dispatcher.awake
                 )
             )
         )

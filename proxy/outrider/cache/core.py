@@ -90,10 +90,10 @@ class Cache:
             own = None
         return None
 
-    def first_range(self, wanted: ByteRange | None) -> ByteRange:
+    def first_range(self, wanted: ByteRange | None, most: int = MAX_PART) -> ByteRange:
         """What an opening GET asks for on behalf of a read, before the object's size is known."""
         first, last = wanted or (0, None)
-        part = min(self.pace.part, self.ram.ahead_limit)
+        part = min(self.pace.part, self.ram.ahead_limit, most)
         if first is None:
             assert last is not None
             return ByteRange(None, min(ROUNDED_READ if last < TINY_READ else last, part))
@@ -182,19 +182,37 @@ class Cache:
         """Fill a gap with one request, or from the lower tier, if there is room right now."""
         return self._filler.start(version, start, end, end - start, False, listener)
 
-    async def peek(self, version: Version, start: int, end: int) -> bytes | None:
-        """Copy out a range that is cached or on its way; None if it is not. This counts as no read."""
+    async def arrival(self, version: Version, start: int, end: int) -> None:
+        """Wait for the fills that are under way in a range."""
+        for extent in version.within(start, end):
+            if version.at(extent.start) is extent:
+                await _settled(extent)
+
+    def copy(self, version: Version, start: int, end: int) -> bytes | None:
+        """A range that is all in RAM, or else None. This counts as no read."""
         pieces: list[bytes] = []
         while start < end:
             extent = version.at(start)
-            if extent is None:
-                return None
-            await _settled(extent)
-            if not extent.ready or not extent.runs:
+            if extent is None or not extent.ready or not extent.runs:
                 return None
             pieces += map(bytes, self.ram.views(extent, start, min(end, extent.end)))
             start = extent.end
         return b"".join(pieces)
+
+    def may_hold(self, name: Name, span: ByteRange | None) -> bool:
+        """False if it is certain, with no waiting, that a key or this range of it is in no tier."""
+        version = self.catalog.last_known(name)
+        if version is None:
+            return self._lower is not None
+        wanted = span.resolve(version.size) if span else None
+        return wanted is None or not version.needs_origin(*wanted)
+
+    async def holds(self, name: Name) -> bool:
+        """Whether some tier has bytes of a key that were not fetched just now."""
+        version = self.catalog.last_known(name)
+        if version is not None and (version.stored or any(extent.ready for extent in version.extents)):
+            return True
+        return self._lower is not None and await self._lower.lookup(name) is not None
 
     def favour(self, version: Version, start: int) -> None:
         """Keep an object's end for longer, unless that is much of the object."""

@@ -6,17 +6,14 @@ so a list that is out of date costs requests and nothing else.
 
 import asyncio
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Protocol
 
-from xxhash import xxh3_64_hexdigest
-
 from outrider.cache.disk.budget import Budget
-from outrider.cache.disk.directory import WARM_SET, open_private
+from outrider.cache.disk.directory import WARM_SET
 from outrider.cache.disk.faults import Damage, Faults
+from outrider.cache.disk.lines import LineFile
 from outrider.config import Settings
 from outrider.metrics import Metrics
 from outrider.s3.names import Name
@@ -29,8 +26,6 @@ SHARE = 4
 SAVE_INTERVAL = 60.0
 # Few, since clients are being served meanwhile.
 _LOADERS = 4
-# A line of 16 hex digits: the checksum, then the upstream's digest.
-_LINE = 17
 
 
 class Warmable(Protocol):
@@ -46,8 +41,8 @@ class WarmSet:
         self._directory = settings.disk_dir
         self._cache = cache
         self._limit = min(settings.ram, settings.disk) // SHARE
-        self._file_limit = Budget.of(settings.disk).warm_set
-        self._upstream = _digest((settings.upstream or "").encode())
+        self._budget = Budget.of(settings.disk)
+        self._upstream = settings.upstream
         self._faults = Faults(metrics)
         self._loaded = metrics.counter(
             "outrider_warm_set_loaded_bytes_total", "Bytes of the warm set loaded."
@@ -58,9 +53,9 @@ class WarmSet:
 
     async def start(self) -> None:
         if self._directory is not None:
-            path = self._directory / WARM_SET
-            self._loading = asyncio.create_task(self._load(path), name="warm-set-load")
-            self._saving = asyncio.create_task(self._keep_saved(path, self._loading), name="warm-set-save")
+            file = LineFile(self._directory / WARM_SET, self._upstream, self._budget.warm_set)
+            self._loading = asyncio.create_task(self._load(file), name="warm-set-load")
+            self._saving = asyncio.create_task(self._keep_saved(file, self._loading), name="warm-set-save")
 
     async def close(self) -> None:
         if self._loading is not None and self._saving is not None:
@@ -70,11 +65,9 @@ class WarmSet:
             with suppress(asyncio.CancelledError):
                 await self._loading
 
-    async def _load(self, path: Path) -> None:
+    async def _load(self, file: LineFile) -> None:
         try:
-            ranges = await asyncio.to_thread(self._read, path)
-        except FileNotFoundError:
-            return
+            ranges = await asyncio.to_thread(self._read, file)
         except (OSError, Damage) as error:
             self._faults.report(error)
             return
@@ -89,7 +82,7 @@ class WarmSet:
             for _ in range(_LOADERS):
                 loaders.create_task(load())
 
-    async def _keep_saved(self, path: Path, loading: asyncio.Task[None]) -> None:
+    async def _keep_saved(self, file: LineFile, loading: asyncio.Task[None]) -> None:
         closing = False
         while not closing:
             with suppress(TimeoutError):
@@ -98,38 +91,19 @@ class WarmSet:
             # Until the old list has been loaded it is the better one.
             if loading.done() and not loading.cancelled():
                 try:
-                    await asyncio.to_thread(self._write, path, self._cache.hottest(self._limit))
+                    await asyncio.to_thread(self._write, file, self._cache.hottest(self._limit))
                 except OSError as error:
                     self._faults.report(error)
 
-    def _read(self, path: Path) -> list[Range]:
-        with open(path, "rb", opener=open_private) as file:
-            checksum, body = file.read(_LINE), file.read(self._file_limit)
-            if file.read(1):  # written under a larger --disk, and now over its share
-                path.unlink()
-                return []
-        if checksum != _digest(body):
-            raise Damage("checksum", f"{path} is damaged")
-        if body[:_LINE] != self._upstream:
-            return []
-        lines = map(json.loads, body[_LINE:].splitlines())
+    def _read(self, file: LineFile) -> list[Range]:
+        # A directory that has no history yet may have given all their share to this list.
+        lines = map(json.loads, file.read(self._budget.lists))
         return [(Name(bucket, key, version), start, end) for bucket, key, version, start, end in lines]
 
-    def _write(self, path: Path, ranges: Iterable[Range]) -> None:
-        body = bytearray(self._upstream)
-        for name, start, end in ranges:
-            line = json.dumps([*name, start, end], separators=(",", ":")).encode() + b"\n"
-            if _LINE + len(body) + len(line) > self._file_limit:
-                break
-            body += line
-        draft = path.with_suffix(".next")
-        with open(draft, "wb", opener=open_private) as file:
-            file.write(_digest(bytes(body)) + body)
-        os.replace(draft, path)
-
-
-def _digest(data: bytes) -> bytes:
-    return xxh3_64_hexdigest(data).encode() + b"\n"
+    def _write(self, file: LineFile, ranges: Iterable[Range]) -> None:
+        file.write(
+            json.dumps([*name, start, end], separators=(",", ":")).encode() for name, start, end in ranges
+        )
 
 
 def _within(ranges: Iterable[Range], limit: int) -> Iterator[Range]:

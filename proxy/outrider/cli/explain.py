@@ -15,10 +15,9 @@ from outrider.cli.options import SettingFlags
 from outrider.cli.query import QueryFlags, complain, coverage, in_flags
 from outrider.config import ConfigError, Settings, format_size
 from outrider.policy import Policy
-from outrider.prefetch.hints.hint import Hint, HintError, Target, parse_hint, url
-from outrider.prefetch.hints.plans import Plan
-from outrider.prefetch.hints.survey import Survey
-from outrider.prefetch.ledger import Account
+from outrider.prefetch.hints.hint import Hint, HintError, parse_hint, url
+from outrider.prefetch.jobs.survey import Plan, Survey
+from outrider.prefetch.scan.ledger import Account
 from outrider.words import counted, printable
 
 # Only footers pass through it, and the largest that is parsed by default fits.
@@ -62,50 +61,50 @@ def explain(
         raise in_flags(str(error)) from None
     report = survey.progress()
     if json:
-        print(jsonlib.dumps(report | {"plans": [_document(*each) for each in plans]}))
+        print(jsonlib.dumps(report | {"plans": [_document(each) for each in plans]}))
     else:
         _print(plans, report)
     near = [match for name in report["unknown_columns"] for match in get_close_matches(name, survey.paths, 1)]
     return complain(report, (f"did you mean {' and '.join(map(repr, near))}?",) if near else ())
 
 
-async def _survey(hint: Hint, settings: Settings) -> tuple[Survey, list[tuple[Target, Plan]]]:
-    plans: list[tuple[Target, Plan]] = []
+async def _survey(hint: Hint, settings: Settings) -> tuple[Survey, list[Plan]]:
+    plans: list[Plan] = []
 
-    async def keep(target: Target, plan: Plan) -> None:
-        plans.append((target, plan))
+    async def keep(plan: Plan) -> None:
+        plans.append(plan)
 
     ram = max(_RAM, 8 * settings.max_footer)
     async with Assembly(replace(settings, ram=ram, disk_dir=None, prefetch=True)) as assembly:
-        survey = Survey(hint, assembly.prefetcher.hints.parts)
+        survey = Survey(hint, assembly.prefetcher.jobs.parts)
         await survey.each(Account(assembly.prefetcher.ledger), keep)
-    return survey, sorted(plans, key=lambda each: each[0].name)
+    return survey, sorted(plans, key=lambda each: each.name)
 
 
-def _document(target: Target, plan: Plan) -> dict[str, Any]:
+def _document(plan: Plan) -> dict[str, Any]:
     return {
-        "url": url(target.name),
+        "url": url(plan.name),
         "size": plan.size,
-        "footer": [plan.footer_start, plan.size] if plan.parquet else None,
+        "footer": [plan.footer_start, plan.size] if plan.columnar else None,
         "steps": [
-            {"row_group": plan.numbers[step] if plan.parquet else None, "ranges": plan.ranges(step)}
-            for step in range(len(plan))
+            {"row_group": unit if plan.columnar else None, "ranges": ranges}
+            for unit, ranges in plan.steps.items()
         ],
     }
 
 
-def _print(plans: list[tuple[Target, Plan]], report: dict[str, Any]) -> None:
+def _print(plans: list[Plan], report: dict[str, Any]) -> None:
     def line(label: str, ranges: list[tuple[int, int]]) -> None:
         size = format_size(sum(end - start for start, end in ranges))
         print(f"  {label:<15}{size:>10}  {' '.join(f'{start}-{end}' for start, end in ranges)}")
 
     ranges = 0
-    for target, plan in plans:
-        print(f"{printable(url(target.name))} ({format_size(plan.size)})")
-        for step in range(len(plan)):
-            line(f"row group {plan.numbers[step]}" if plan.parquet else "bytes", plan.ranges(step))
-            ranges += len(plan.ranges(step))
-        if plan.parquet:
+    for plan in plans:
+        print(f"{printable(url(plan.name))} ({format_size(plan.size)})")
+        for unit, spans in plan.steps.items():
+            line(f"row group {unit}" if plan.columnar else "bytes", spans)
+            ranges += len(spans)
+        if plan.columnar:
             line("footer", [(plan.footer_start, plan.size)])
-    data, whole = format_size(report["planned_bytes"]), format_size(sum(plan.size for _, plan in plans))
+    data, whole = format_size(report["planned_bytes"]), format_size(sum(plan.size for plan in plans))
     print(f"{coverage(report)}: {data} of {whole}, in {counted(ranges, 'range')}.")

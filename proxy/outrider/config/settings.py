@@ -140,6 +140,9 @@ class Settings:
     prefetch_row_groups_ahead: int = _setting(128, values.count, "Row groups fetched ahead, per scan.")
     prefetch_requests: int = _setting(128, values.count, "Prefetch requests in flight, per process.")
     filter_aware: bool = _setting(True, values.switch, "Leave out row groups like those a scan has skipped.")
+    history: bool = _setting(
+        True, values.switch, "Remember each table's last queries, in --disk-dir if given."
+    )
     scan_idle_timeout: float = _setting(30.0, values.timeout, "How long a scan lives without a read.")
     max_footer: int = _setting(32 * MiB, values.size_from(KiB), "The largest Parquet footer to parse.")
     parser_memory: int = _setting(

@@ -8,3 +8,8 @@ class Skipped(Exception):
         super().__init__(f"{reason}: {detail}" if detail else reason)
         self.reason = reason
         self.detail = detail
+
+    @property
+    def passing(self) -> bool:
+        """Whether the parser was at fault and not the file, so that it is worth trying again."""
+        return self.reason in ("busy", "unavailable")

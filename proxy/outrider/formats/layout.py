@@ -1,15 +1,27 @@
-"""What a Parquet footer says, in compact arrays. The serving process imports this, so no pyarrow here."""
+"""Where a file's bytes lie. The serving process imports this, so no pyarrow here.
+
+A file is a row of units (row groups, stripes, batches), each with a range of bytes for each column. A set
+of columns is an integer with one bit for each leaf of the schema, so that its cost hardly depends on the
+schema's width.
+"""
 
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from outrider.s3.ranges import Range, merged
 
 MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"
 TRAILER_BYTES = 8
 # How much of a file's end is enough to tell its format and its footer's length.
 ENDING_BYTES = TRAILER_BYTES
+
+Span = tuple[Any, Any]  # a unit's minimum and maximum in one column
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -24,13 +36,51 @@ class Schema:
     keys: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Layout:
-    """Where each column chunk lies, as [start, end), always between the leading magic and the footer.
+class Located(NamedTuple):
+    """What a read covers of one unit: these columns whole, and so many bytes of each of these others."""
 
-    `starts` and `ends` are indexed by `row_group * len(schema.paths) + column`. `ordered` says that the
-    chunks ascend in that order without overlap, so they can be bisected. An empty chunk lies at the end
-    of the one before it. `nbytes` is the memory to charge for keeping this layout.
+    unit: int
+    columns: int
+    partial: Sequence[tuple[int, int]]
+
+
+class NeedsBytes(NamedTuple):
+    """A unit's ranges are in metadata of its own. Once `supply` has had these bytes, they can be given."""
+
+    start: int
+    end: int
+    supply: Callable[[bytes], Awaitable[None]]
+
+
+class Layout(Protocol):
+    """All that prefetch knows of a file's format. `nbytes` is the memory to charge for keeping it."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def units(self) -> int: ...
+
+    @property
+    def footer_start(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def locate(self, start: int, end: int) -> list[Located]:
+        """The units that a read overlaps, in order."""
+
+    def ranges(self, unit: int, columns: int) -> list[Range] | NeedsBytes:
+        """The bytes of these columns in a unit, in order, with neighbours joined."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Chunks:
+    """The layout of a file whose footer gives every column chunk, as Parquet's does.
+
+    A chunk is [start, end), always between the leading magic and the footer. `starts` and `ends` are indexed
+    by `row_group * len(schema.paths) + column`. `ordered` says that the chunks ascend in that order without
+    overlap, so they can be bisected. An empty chunk lies at the end of the one before it.
     """
 
     schema: Schema
@@ -43,6 +93,87 @@ class Layout:
     ordered: bool
     footer_start: int
     nbytes: int
+
+    @property
+    def units(self) -> int:
+        return self.row_groups
+
+    def locate(self, start: int, end: int) -> list[Located]:
+        if not self.ordered:
+            return [
+                self._search(group, start, end)
+                for group in range(self.row_groups)
+                if self.group_starts[group] < end and self.group_ends[group] > start
+            ]
+        width, starts, ends = len(self.schema.keys), self.starts, self.ends
+        low, last = bisect_right(ends, start), bisect_left(starts, end)
+        found = []
+        while low < last:
+            base = low - low % width
+            high = min(last, base + width)
+            columns, partial = ((1 << (high - low)) - 1) << (low - base), []
+            for edge in {low, high - 1}:
+                if starts[edge] < start or ends[edge] > end:
+                    partial.append((edge - base, min(end, ends[edge]) - max(start, starts[edge])))
+                    columns ^= 1 << (edge - base)
+            found.append(Located(base // width, columns, partial))
+            low = high
+        return found
+
+    def ranges(self, unit: int, columns: int) -> list[Range]:
+        base, starts, ends = unit * len(self.schema.keys), self.starts, self.ends
+        if not self.ordered:
+            return merged(sorted((starts[base + column], ends[base + column]) for column in bits(columns)))
+        runs = zip(bits(columns & ~(columns << 1)), bits(columns & ~(columns >> 1)), strict=True)
+        return merged((starts[base + first], ends[base + last]) for first, last in runs)
+
+    def _search(self, group: int, start: int, end: int) -> Located:
+        width = len(self.schema.keys)
+        columns, partial = 0, []
+        for column in range(width):
+            low, high = self.starts[group * width + column], self.ends[group * width + column]
+            if start <= low and high <= end:
+                columns |= 1 << column
+            elif low < end and high > start:
+                partial.append((column, min(end, high) - max(start, low)))
+        return Located(group, columns, partial)
+
+
+class Stretches:
+    """The layout of a file, or of its splits, read from front to back: one column, in units of `length`."""
+
+    schema = Schema(("",), ("",))
+    nbytes = 0
+
+    def __init__(self, size: int, length: int, splits: Sequence[Range] = ()) -> None:
+        self.footer_start = size
+        self.units = 0
+        self._length = length
+        self._splits: list[tuple[int, int, int]] = []  # each one's first unit, start and end
+        for start, end in merged((start, min(end, size)) for start, end in sorted(splits or [(0, size)])):
+            self._splits.append((self.units, start, end))
+            self.units += -(-(end - start) // length)
+
+    def locate(self, start: int, end: int) -> list[Located]:
+        length = self._length
+        return [
+            Located(first + number, 1, ())
+            for first, low, high in self._splits
+            if low < end and start < high
+            for number in range((max(start, low) - low) // length, (min(end, high) - 1 - low) // length + 1)
+        ]
+
+    def ranges(self, unit: int, columns: int) -> list[Range]:
+        first, low, high = self._splits[bisect_left(self._splits, (unit + 1,)) - 1]
+        start = low + (unit - first) * self._length
+        return [(start, min(high, start + self._length))] if columns else []
+
+
+def bits(columns: int) -> Iterator[int]:
+    while columns:
+        lowest = columns & -columns
+        yield lowest.bit_length() - 1
+        columns ^= lowest
 
 
 def footer_length(ending: bytes) -> int | None:

@@ -47,7 +47,7 @@ class FooterReader:
         )
 
     def layout(self, footer: bytes, size: int) -> tuple[bytes, str, bool, tuple[bytes, ...]]:
-        """The schema's fingerprint, its paths and keys as JSON, `ordered`, and `Layout`'s five arrays."""
+        """The schema's fingerprint, its paths and keys as JSON, `ordered`, and the arrays of `Chunks`."""
         metadata = self._parse(footer)
         footer_start = size - len(footer)
         if footer_start < len(MAGIC):

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from outrider.config import Settings
 from outrider.formats.errors import Skipped
-from outrider.formats.layout import ENDING_BYTES, Layout, Schema, footer_length
+from outrider.formats.layout import ENDING_BYTES, Chunks, Layout, Schema, footer_length
 from outrider.formats.process import ParserProcess
 from outrider.formats.tables import Actions, Checkpoint, Manifest, ManifestList, TableMetadata
 from outrider.metrics import Metrics
@@ -53,7 +53,7 @@ class Parser:
             schema = self._schemas[fingerprint] = Schema(tuple(paths), tuple(keys))
             nbytes += len(leaves) + _LEAF_OVERHEAD * len(paths)
         starts, ends, group_starts, group_ends, rows = [array("q", values) for values in packed]
-        return Layout(
+        return Chunks(
             schema,
             len(rows),
             starts,

@@ -1,35 +1,141 @@
-"""The files of each table in reading order, as listings and table metadata gave them."""
+"""A table's data files, and the orders in which engines read them."""
 
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol
+
+from sortedcontainers import SortedKeyList, SortedList
 
 from outrider.formats.tables import Partition
-from outrider.s3.listings import Page
+from outrider.s3.names import Name
 
-# What the directory may hold, counting each key's text and its place in the indexes.
-# That is about 120,000 files with keys of 100 characters; later files are read without cross-file prefetch.
-DIRECTORY_BYTES = 32 << 20
-_FILE_OVERHEAD = 170
-MAX_TABLES = 1024
+# Sorting this many keys holds the event loop for about 20 ms. A larger table is followed only as listed.
+MAX_REORDERED = 20_000
+
+
+class Order(Enum):
+    LISTED = "listed"  # by name; or as a table's metadata, or a hint, gave them
+    NATURAL = "natural"  # `part.2` before `part.10`, as Dask sorts
+    LARGEST_FIRST = "largest first"  # as Spark packs files into tasks
+
+
+class Ordered(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rank: int, /) -> str: ...
+
+    def index(self, key: str, /) -> int: ...
 
 
 @dataclass(slots=True, eq=False)
 class FileList:
-    """One table's data files. It only ever grows, so an index stays valid."""
+    """A table's live data files, in the order of its metadata."""
 
     bucket: str
     root: str
     keys: list[str]
     sizes: Sequence[int]
-    partitions: Sequence[Partition] | None = None
-    # From table metadata: each column's current name, and the schema keys or paths of its leaves.
+    partitions: Sequence[Partition]
+    # Each column's current name, and the schema keys or paths of its leaves.
     columns: Mapping[str, tuple[str, ...]] | None = None
-    weight: int = field(default=0, init=False)
 
     def partition(self, index: int) -> Partition:
-        """A file's partition values: as its table's metadata gave them, else from Hive-style folders."""
-        return folder_partition(self.keys[index]) if self.partitions is None else self.partitions[index]
+        return self.partitions[index]
+
+
+class _AsGiven:
+    def __init__(self) -> None:
+        self._keys: list[str] = []
+        self._ranks: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, rank: int) -> str:
+        return self._keys[rank]
+
+    def index(self, key: str) -> int:
+        return self._ranks[key]
+
+    def add(self, key: str) -> None:
+        self._ranks[key] = len(self._keys)
+        self._keys.append(key)
+
+    def remove(self, key: str) -> None:
+        """This takes time in proportion to their number."""
+        self._keys.remove(key)
+        self._ranks = {each: rank for rank, each in enumerate(self._keys)}
+
+
+class FileSet:
+    """What is known of one table's files. It changes in place, each file at a cost that is logarithmic.
+
+    With `given`, files keep the order in which they were added.
+    """
+
+    def __init__(self, bucket: str, root: str, given: bool = False) -> None:
+        self.bucket = bucket
+        self.root = root
+        self.given = given
+        self.seen_by_client = True  # or else the sidecar found them by itself
+        self.sizes: dict[str, int] = {}  # 0 if unknown
+        self._partitions: dict[str, Partition] = {}
+        self._orders: dict[Order, Any] = {Order.LISTED: _AsGiven() if given else SortedList()}
+
+    def key(self, name: Name) -> str:
+        """A set with no bucket of its own, as a hint's is, has each file's in its key."""
+        return name.key if self.bucket else f"{name.bucket}/{name.key}"
+
+    def name(self, key: str) -> Name:
+        return Name(self.bucket, key) if self.bucket else Name(*key.split("/", 1))
+
+    def add(self, key: str, size: int, partition: Partition | None = None) -> None:
+        if key in self.sizes:
+            if self.given or self.sizes[key] == size:
+                return
+            self.remove(key)
+        self.sizes[key] = size
+        if partition is not None:
+            self._partitions[key] = partition
+        for keys in self._orders.values():
+            keys.add(key)
+
+    def remove(self, key: str) -> None:
+        if key in self.sizes:
+            for keys in self._orders.values():
+                keys.remove(key)
+            del self.sizes[key]
+            self._partitions.pop(key, None)
+
+    def between(self, first: str, last: str) -> Iterable[str]:
+        """The keys in a range of names, unless they are `given`."""
+        keys: Iterable[str] = self._orders[Order.LISTED].irange(first, last)
+        return keys
+
+    def partition(self, key: str) -> Partition:
+        """A file's partition values: as they were given, else from Hive-style folders."""
+        partition = self._partitions.get(key)
+        return folder_partition(key) if partition is None else partition
+
+    @property
+    def orders(self) -> Sequence[Order]:
+        return tuple(Order) if len(self.sizes) <= MAX_REORDERED else (Order.LISTED,)
+
+    def in_order(self, order: Order) -> Ordered:
+        keys: Ordered | None = self._orders.get(order)
+        if keys is None:
+            sizes = self.sizes
+            rank: Callable[[str], Any] = (
+                _natural if order is Order.NATURAL else lambda key: (-sizes[key], key)
+            )
+            keys = self._orders[order] = SortedKeyList(sizes, rank)
+        return keys
+
+
+def _natural(key: str) -> tuple[str, int, str]:
+    """Names that differ only in a number sort by its value if the shorter comes first."""
+    return key[: key.rfind("/") + 1], len(key), key
 
 
 def folder_partition(key: str) -> Partition:
@@ -54,100 +160,3 @@ def is_data(key: str, root: str, size: int) -> bool:
     if "/_" not in inner and "/." not in inner:
         return True
     return not any(part[:1] in ("_", ".") and "=" not in part for part in inner.split("/"))
-
-
-class Directory:
-    """Finds a key's table and its place there. The list that named a key last wins."""
-
-    def __init__(self) -> None:
-        self._tables: OrderedDict[tuple[str, str], FileList] = OrderedDict()
-        self._places: dict[str, dict[str, tuple[FileList, int]]] = {}
-        self._unsorted: set[FileList] = set()
-        self._weight = 0
-
-    def find(self, bucket: str, key: str) -> tuple[FileList, int] | None:
-        while self._unsorted:
-            files = self._unsorted.pop()
-            pairs = sorted(zip(files.keys, files.sizes, strict=True))
-            self.offer(FileList(files.bucket, files.root, [key for key, _ in pairs], [n for _, n in pairs]))
-        places = self._places.get(bucket)
-        return places.get(key) if places else None
-
-    def offer(self, files: FileList) -> FileList:
-        """Take a whole table. Returns the list now in force: the old one, if nothing has changed."""
-        old = self._tables.get((files.bucket, files.root))
-        if old is not None:
-            self._forget(old)
-            if (old.keys, old.sizes, old.partitions) == (files.keys, files.sizes, files.partitions):
-                files = old
-        files.weight = 0
-        self._tables[files.bucket, files.root] = files
-        self._index(files, 0)
-        return files
-
-    def listed(self, page: Page) -> FileList | None:
-        """Take one page of a listing. Returns the table's list if this page starts it afresh."""
-        root = _listed_root(page)
-        found = [item for item in page.objects if is_data(item.key, root, item.size)]
-        if not found:
-            return None
-        keys, sizes = [item.key for item in found], [item.size for item in found]
-        files = self._tables.get((page.bucket, root))
-        if files is not None:
-            place = self._places.get(page.bucket, {}).get(keys[0])
-            if place is not None and place[0] is files:
-                if len(found) == 1 and (page.truncated or page.prefix == keys[0]):
-                    return None  # a probe for whether the folder or the key exists
-            elif isinstance(files.sizes, list) and files.partitions is None and _carries_on(page):
-                if files.weight < DIRECTORY_BYTES:
-                    first = len(files.keys)
-                    if files.keys and keys[0] < files.keys[-1]:
-                        self._unsorted.add(files)  # partitions are listed side by side, and read in order
-                    files.keys += keys
-                    files.sizes += sizes
-                    self._tables.move_to_end((page.bucket, root))
-                    self._index(files, first)
-                return None
-        return self.offer(FileList(page.bucket, root, keys, sizes))
-
-    def _index(self, files: FileList, first: int) -> None:
-        places = self._places.setdefault(files.bucket, {})
-        before = files.weight
-        for index in range(first, len(files.keys)):
-            if files.weight >= DIRECTORY_BYTES:
-                files.keys = files.keys[:index]
-                files.sizes = files.sizes[:index]
-                files.partitions = files.partitions and files.partitions[:index]
-                break
-            key = files.keys[index]
-            places[key] = files, index
-            files.weight += len(key) + _FILE_OVERHEAD
-        self._weight += files.weight - before
-        while len(self._tables) > 1 and (self._weight > DIRECTORY_BYTES or len(self._tables) > MAX_TABLES):
-            self._forget(next(iter(self._tables.values())))
-
-    def _forget(self, files: FileList) -> None:
-        del self._tables[files.bucket, files.root]
-        self._unsorted.discard(files)
-        self._weight -= files.weight
-        places = self._places.get(files.bucket, {})
-        for key in files.keys:
-            place = places.get(key)
-            if place is not None and place[0] is files:
-                del places[key]
-        if not places:
-            self._places.pop(files.bucket, None)
-
-
-def _carries_on(page: Page) -> bool:
-    """A later page, or another partition's folder."""
-    return page.continued or bool(page.after) or "=" in page.prefix
-
-
-def _listed_root(page: Page) -> str:
-    """Engines list a folder with or without its closing slash."""
-    folder = page.prefix + "/"
-    objects = page.objects
-    if objects and objects[0].key.startswith(folder) and objects[-1].key.startswith(folder):
-        return table_root(folder)
-    return table_root(page.prefix)

@@ -1,63 +1,70 @@
 """A scan as the status page shows it."""
 
+from itertools import islice
 from typing import Any
 
-from outrider.prefetch.columns import bits
-from outrider.prefetch.grid import Group
-from outrider.prefetch.scan import Scan
+from outrider.formats.layout import bits
+from outrider.prefetch.reader import LearnedScan
+from outrider.prefetch.scan.engine import Scan
+from outrider.prefetch.scan.file import Step
+from outrider.prefetch.scan.ledger import Account
 
 MAX_ROWS, MAX_COLUMNS = 64, 128
 
 
-def describe(scan: Scan) -> dict[str, Any]:
-    window = scan.window
-    accounts = window.tails, window.data
+def describe(active: LearnedScan) -> dict[str, Any]:
+    scan, reader, learner = active.scan, active.reader, active.learner
     return {
-        "kind": "sequential" if scan.streaming else "parquet" if scan.groups.visited else "footers",
-        "columns": scan.groups.columns.wanted_paths()[:MAX_COLUMNS],
-        "window_bytes": window.size,
-        "held_bytes": window.held,
-        "fetched_bytes": sum(account.fetched for account in accounts),
-        "consumed_bytes": sum(account.consumed for account in accounts),
-        "wasted_bytes": sum(account.wasted for account in accounts),
-        "map": _map(scan),
+        "id": active.id,
+        "table": f"s3://{reader.bucket}/{reader.root}",
+        "client": reader.client,
+        "kind": "sequential" if learner.streamed else "parquet" if scan.visited else "footers",
+        "columns": [reader.numbering.paths[each] for each in islice(bits(learner.columns), MAX_COLUMNS)],
+        "window_bytes": scan.window.size,
+        **totals(scan.window.tails, scan.window.data),
+        "map": chart(scan),
     }
 
 
-def _map(scan: Scan) -> dict[str, Any]:
-    """Recent and planned row groups by the columns of the latest file; of a wide one, those in use."""
-    groups = scan.groups
-    ahead = [group for group in groups.planner.cursors.upcoming() if group.cursor is not None]
-    ahead = [*groups.planner.cursors.left, *ahead[: MAX_ROWS // 3]]
-    rows = list(dict.fromkeys([*list(groups.visited)[len(ahead) - MAX_ROWS :], *ahead]))
-    layouts = {row: layout for row in rows if (layout := row.file.layout)}
-    if not layouts:
+def totals(*accounts: Account) -> dict[str, int]:
+    fates = ("held", "fetched", "consumed", "wasted")
+    return {f"{fate}_bytes": sum(getattr(account, fate) for account in accounts) for fate in fates}
+
+
+def chart(scan: Scan, in_use: bool = False) -> dict[str, Any]:
+    """Recent and planned units by the columns of the latest file; of a wide one, by those `in_use`."""
+    cursors = scan.units.cursors
+    ahead = [*cursors.left, *islice((step for step in cursors.upcoming() if step.cursor), MAX_ROWS // 3)]
+    rows = dict.fromkeys([*list(scan.visited)[len(ahead) - MAX_ROWS :], *ahead])
+    schemas = {row: layout.schema for row in rows if not row.file.stretches and (layout := row.file.layout)}
+    if not schemas:
         return {"columns": [], "rows": []}
-    schema = next(reversed(layouts.values())).schema
-    rows = [row for row, layout in layouts.items() if layout.schema is schema]
+    schema = next(reversed(schemas.values()))
+    shown = sorted(
+        (row for row in schemas if schemas[row] is schema), key=lambda row: (row.file.name, row.unit)
+    )
     columns = list(range(len(schema.paths)))
-    if len(columns) > MAX_COLUMNS:
+    if in_use or len(columns) > MAX_COLUMNS:
         used = 0
-        for row in rows:
+        for row in shown:
             used |= row.asked | row.read
-        columns = list(bits(used))[:MAX_COLUMNS]
-    rows.sort(key=lambda row: (row.file.index, row.file.name, row.number))
+        columns = list(islice(bits(used), MAX_COLUMNS))
     return {
         "columns": [schema.paths[column] for column in columns],
         "rows": [
             {
                 "key": row.file.name.key,
-                "row_group": row.number,
+                "row_group": row.unit,
                 "cells": "".join(_cell(row, 1 << column) for column in columns),
             }
-            for row in rows
+            for row in shown
         ],
     }
 
 
-def _cell(group: Group, bit: int) -> str:
-    if group.read & bit:
-        return "m" if group.missed & bit else "c"
-    if group.asked & bit:
-        return "w" if group.ticket is None or group.ticket.refunded else "p"
+def _cell(step: Step, bit: int) -> str:
+    if step.read & bit:
+        return "m" if step.missed & bit else "c"
+    if step.asked & bit:
+        return "w" if step.ticket is None or step.ticket.refunded else "p"
     return "."

@@ -11,6 +11,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, cast
 
@@ -79,13 +80,24 @@ class Written(web.StreamResponse):
 
 
 class ClientConnection(RequestHandler):
-    __slots__ = ("_at_rest", "_check", "_door", "_drained", "_pending", "_socket", "draining", "turned_away")
+    __slots__ = (
+        "_at_rest",
+        "_check",
+        "_door",
+        "_drained",
+        "_pending",
+        "_socket",
+        "_sparing",
+        "draining",
+        "turned_away",
+    )
 
     def __init__(self, server: web.Server, door: Door, check: Check, **options: Any) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
         self._door = door
         self._check = check
         self._socket = -1
+        self._sparing = False
         self._drained: asyncio.Future[None] | None = None
         self._pending: Pending | None = None
         self._at_rest = True  # no request is under way, though the request loop may not be waiting yet
@@ -201,6 +213,14 @@ class ClientConnection(RequestHandler):
             transport.write(piece)
             count += len(piece)
         return count
+
+    def send_sparingly(self, sparingly: bool) -> None:
+        """Keep the kernel from queueing MiBs for the client, so that what is sent shows what it has read."""
+        if sparingly != self._sparing and self.transport is not None:
+            self._sparing = sparingly
+            with suppress(OSError):
+                stream = self.transport.get_extra_info("socket")
+                stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _PROBE if sparingly else 0)
 
     async def writable(self, timeout: float) -> bool:
         """Wait until `send` can go on, or has an error to raise. False if that took too long."""

@@ -4,8 +4,8 @@ from typing import Any
 
 from aiohttp import web
 
-from outrider.prefetch.hints import HintError, Hints
-from outrider.prefetch.hints.hint import decode
+from outrider.prefetch.hints.hint import HintError, decode
+from outrider.prefetch.jobs import Jobs
 from outrider.s3.requests import client_name
 from outrider.server.admin import refusal
 
@@ -15,24 +15,24 @@ _DISABLED = (
 )
 
 
-def routes(hints: Hints, enabled: bool) -> list[web.RouteDef]:
+def routes(jobs: Jobs, enabled: bool) -> list[web.RouteDef]:
     async def start(request: web.Request) -> web.Response:
         if not enabled:
             return refusal(409, _DISABLED)
         try:
-            progress = hints.start(decode(await request.read()), client_name(request.headers))
+            progress = jobs.start(decode(await request.read()), client_name(request.headers))
         except HintError as error:
             return web.json_response({"error": str(error), "field": error.field or None}, status=error.status)
         return web.json_response(progress, status=201, headers={"Location": f"/v1/scans/{progress['id']}"})
 
     async def running(request: web.Request) -> web.Response:
-        return web.json_response({"scans": hints.running()})
+        return web.json_response({"scans": jobs.running()})
 
     async def show(request: web.Request) -> web.Response:
-        return _report(request, hints.progress(request.match_info["id"]))
+        return _report(request, jobs.progress(request.match_info["id"]))
 
     async def cancel(request: web.Request) -> web.Response:
-        return _report(request, hints.cancel(request.match_info["id"]))
+        return _report(request, jobs.cancel(request.match_info["id"]))
 
     return [
         web.post("/v1/scans", start),

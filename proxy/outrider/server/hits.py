@@ -39,7 +39,7 @@ def small_hit(
     cache.sent(extent, start, count)
     # A tiny read beside earlier ones releases no credit, and says little that they did not.
     if path.observer is not None and (count >= TINY_READ or end == version.size):
-        path.observer.reading(read, version, start, end, now)
+        path.observer.reading(read, version, start, end, False, now)
     extent.pins += 1
 
     def send() -> int:

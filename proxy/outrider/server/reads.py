@@ -16,24 +16,26 @@ from outrider.config import Settings
 from outrider.metrics import Metrics
 from outrider.origin.connection import Response
 from outrider.origin.pace import MAX_PART
+from outrider.s3.ranges import ByteRange
 from outrider.s3.reads import Read
 from outrider.server import heads
 from outrider.server.connection import MAX_BUFFERS, ClientConnection
+from outrider.server.read_ahead import LONG_READ, ReadAhead, window_after
 
 # One write hands the socket at most this much, so other connections get their turn.
 _BURST = 2 << 20
 # While the socket drains, the extent being sent is kept from eviction for this long.
 _LEASE_SECONDS = 0.1
-# A reader of a whole object often wants only its start, so that window opens as bytes are taken.
-_FIRST_OPEN_WINDOW = 4 << 20
 _MAX_RESTARTS = 2
 
 
 class Observer(Protocol):
-    def arrived(self, read: Read, now: float) -> None:
-        """A read has come for a key whose version is not known yet."""
+    """Hears of reads. It never raises."""
 
-    def reading(self, read: Read, version: Version, start: int, end: int, now: float) -> None:
+    def arrived(self, read: Read, now: float) -> ByteRange | None:
+        """A read has come for a key whose version is not known yet. It may be opened with the range given."""
+
+    def reading(self, read: Read, version: Version, start: int, end: int, missed: bool, now: float) -> None:
         """A read, or the next stretch of a long one, is being served. A HEAD has an empty range."""
 
 
@@ -43,6 +45,7 @@ class ReadPath:
     def __init__(self, settings: Settings, cache: Cache, observer: Observer | None, metrics: Metrics) -> None:
         self.cache = cache
         self.observer = observer
+        self.read_ahead = ReadAhead()
         self.client_timeout = settings.client_timeout
         self.trust_if_match = settings.trust_if_match
         hits = "Reads answered without the origin, by the slowest tier that they used."
@@ -57,8 +60,9 @@ class ReadPath:
 
 class Reply:
     __slots__ = (
-        "_asked", "_client", "_closing", "_end", "_head", "_lookup", "_path", "_position", "_read", "_start",
-        "_tier", "_ttl", "_version", "arrival", "forward", "served", "started", "status",
+        "_asked", "_client", "_closing", "_end", "_first_window", "_head", "_lookup", "_missed", "_path",
+        "_position", "_read", "_start", "_tier", "_ttl", "_version", "arrival", "forward", "served",
+        "started", "status",
     )  # fmt: skip
 
     def __init__(
@@ -73,6 +77,8 @@ class Reply:
         self._lookup: Lookup | None = None
         self._head = b""
         self._start = self._position = self._asked = self._end = 0
+        self._first_window = WINDOW
+        self._missed = False  # the last stretch that was asked for needs the origin
         self._tier: Tier = "ram"
         self.arrival = arrival
         self.served = heads.HIT
@@ -99,10 +105,13 @@ class Reply:
         version = cache.catalog.trusted(read.name, read.carried, self.arrival, ttl)
         if version is None or (read.checksums and read.range is None and version.checksums is None):
             self.served = heads.STALE if cache.catalog.last_known(read.name) else heads.MISS
-            started = cache.look_up(read.name, self._question())
+            question = self._question()
+            tail = path.observer.arrived(read, self.arrival) if path.observer is not None else None
+            if tail is not None and read.conditions is None and not question.checksums:
+                # One GET answers this request, and brings what the client will ask for next.
+                question = Question(read.carried, True, tail)
+            started = cache.look_up(read.name, question)
             self._lookup = started[0] if started else None
-            if path.observer is not None:
-                path.observer.arrived(read, self.arrival)
             return False
         self._bind(version)
         if self.forward:
@@ -123,6 +132,9 @@ class Reply:
             except VersionLostError:
                 if self.started:
                     raise
+            except ConnectionResetError:
+                self._hung_up()
+                raise
             finally:
                 self.abandon()
             self._version, self.served = None, heads.MISS
@@ -138,7 +150,8 @@ class Reply:
         conditions = read.conditions
         if read.head or (conditions and (conditions.if_none_match or conditions.if_modified_since)):
             return Question(read.carried, False, None, checksums)
-        span = None if checksums else self._path.cache.first_range(read.range)
+        most = self._path.read_ahead.opening(read)
+        span = None if checksums else self._path.cache.first_range(read.range, most)
         return Question(read.carried, True, span, checksums)
 
     async def _resolve(self) -> None:
@@ -176,30 +189,41 @@ class Reply:
         start, end = (0, 0) if read.head else span or (0, version.size)
         self._start = self._position = self._asked = start
         self._end = end
-        if start < end and not self._ask():
-            self.served = heads.MISS
+        if start < end:
+            self._first_window = self._path.read_ahead.first_window(read, end - start, end == version.size)
+            self._ask()
+            if self._missed:
+                self.served = heads.MISS
+                if self._first_window < min(end - start, LONG_READ):
+                    self._client.send_sparingly(True)
         self.status = 206 if span else 200
         self._head = heads.object_head(version, span, read.checksums, self.served, self._closing)
 
-    def _ask(self) -> bool:
-        """Extend the window, a part or more at a time. True if what was added needs no origin."""
+    def _ask(self) -> None:
+        """Extend the window, by half of it or a part at a time."""
         assert self._version is not None
-        position, end, wanted = self._position, self._end, self._read.range
-        if end - position > _FIRST_OPEN_WINDOW:
-            bounded = wanted is not None and wanted.last is not None
-            window = WINDOW if bounded else min(WINDOW, _FIRST_OPEN_WINDOW + 4 * (position - self._start))
-            if position + window < end:
-                if position + window - self._asked < min(MAX_PART, window // 2):
-                    return True
-                end = position + window
+        position, end = self._position, self._end
+        window = window_after(position - self._start, self._first_window)
+        if window >= LONG_READ:
+            self._client.send_sparingly(False)
+        if position + window < end:
+            if position + window - self._asked < min(MAX_PART, window // 2):
+                return
+            if window == self._first_window < LONG_READ and position < self._asked:
+                return  # what has been sent may only be lying in the client's socket
+            end = position + window
         first, self._asked = max(position, self._asked), end
-        return self._path.cache.demand(self._version, first, end, urgent=first == position)
+        self._missed = not self._path.cache.demand(self._version, first, end, urgent=first == position)
+
+    def _hung_up(self) -> None:
+        if self._version is not None and self._end == self._version.size:
+            self._path.read_ahead.cut_short(self._read, self.sent)
 
     def _observe(self, start: int, now: float) -> None:
         observer = self._path.observer
         if observer is not None and self.status != 304:
             assert self._version is not None
-            observer.reading(self._read, self._version, start, self._asked, now)
+            observer.reading(self._read, self._version, start, self._asked, self._missed, now)
 
     async def _stream(self) -> None:
         cache, client = self._path.cache, self._client
@@ -266,6 +290,9 @@ class Reply:
             self._position = first = stop
         if self._head or self._position < self._end:
             return False
+        if self._end - self._start > LONG_READ and version is not None and self._end == version.size:
+            path.read_ahead.finished(self._read)
+        self._client.send_sparingly(False)
         if self.served is not heads.MISS and self._end:
             path.hits[self._tier].value += 1
         return True

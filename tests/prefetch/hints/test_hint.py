@@ -7,13 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outrider.config import Settings
-from outrider.formats.layout import Schema
+from outrider.formats.layout import Schema, bits
 from outrider.policy import Policy
-from outrider.prefetch.columns import bits
+from outrider.prefetch.fetch.targets import matches
 from outrider.prefetch.hints import hint as limits
 from outrider.prefetch.hints.hint import HintError, decode, parse_hint
 from outrider.prefetch.hints.selection import Selection
-from outrider.prefetch.hints.targets import matches
 
 POLICY = Policy(Settings(allow=("lake/t/",)))
 FILE, GOOD = "s3://lake/t/a", {"prefix": "s3://lake/t"}

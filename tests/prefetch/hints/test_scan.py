@@ -10,7 +10,7 @@ import pytest
 
 import outrider.hint_client as client
 from outrider.admin_client import AdminClient, AdminError
-from outrider.prefetch.hints import MAX_HINTS
+from outrider.prefetch.jobs import MAX_HINTS
 from tests.prefetch.hints import lake
 from tests.prefetch.hints.lake import GROUPS, at_rest, chunk, chunks, data_fetched, key, post, progress, read
 from tests.support.waiting import wait_until

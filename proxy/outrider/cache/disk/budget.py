@@ -20,19 +20,27 @@ class Budget:
     limit: int
     segment: int  # a segment is sealed once it is this long
     rows: int  # index rows changed in one transaction
-    warm_set: int  # the longest warm set file
+    lists: int  # the warm set and the history together
 
     @classmethod
     def of(cls, limit: int) -> Self:
         # One eviction drops at most a 64th of the tier, and start-up lists at most about 4,096 files.
         segment = max(min(limit // 64, 64 * MiB), limit // 4096)
         rows = min(max(limit // (16 * MiB), 2), 64)
-        return cls(limit, segment, rows, warm_set=min(limit // 256, MiB))
+        return cls(limit, segment, rows, lists=min(limit // 256, MiB))
+
+    @property
+    def history(self) -> int:
+        return max(BLOCK, self.lists // 8 // BLOCK * BLOCK)
+
+    @property
+    def warm_set(self) -> int:
+        return self.lists - self.history
 
     @property
     def usable(self) -> int:
-        """For segments and the index. The rest is for the log, and for the warm set and its next copy."""
-        return self.limit - LOG_BYTES - self.rows * ROW_BYTES - 2 * blocks(self.warm_set)
+        """For segments and the index. The rest is for the log, and for the lists and their next copies."""
+        return self.limit - LOG_BYTES - self.rows * ROW_BYTES - 2 * blocks(self.lists)
 
 
 def blocks(size: int) -> int:

@@ -15,6 +15,7 @@ FORMAT = 1
 INDEX = "outrider-index.sqlite"
 INDEX_FILES = (INDEX + "-wal", INDEX + "-journal", INDEX)
 WARM_SET = "outrider-warm-set"
+HISTORY = "outrider-history"
 
 # The version is in the name of an empty file, which no flipped bit or torn write can change.
 _MARKER = re.compile(r"outrider-format-([0-9]+)")

@@ -14,8 +14,8 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
+from outrider.formats.layout import Span
 from outrider.formats.tables import NULL_PARTITION
-from outrider.prefetch.bounds import Span
 
 Value = bool | Decimal | str | datetime
 

@@ -25,12 +25,14 @@ class Selection:
         folded: dict[str, list[int]] = {}
         for name, leaves in exact.items():
             folded.setdefault(name.casefold(), []).extend(leaves)
+        self.leaves = 0
         self.masks: dict[str, int] = {}
         self.scalars: dict[str, int] = {}
         for name in names:
             found = set(exact[name] if name in exact else folded.get(name.casefold(), ()))
             if found:
                 self.masks[name] = sum(1 << leaf for leaf in found)
+                self.leaves |= self.masks[name]
             if len(found) == 1:
                 path = schema.paths[leaf := found.pop()]
                 if path.count(".") == name.count(".") and not _WRAPPERS.search(path):

@@ -89,6 +89,13 @@ class Tables:
         files = await DeltaWalk(self._loader, bucket, root, carried, {}).resolve()
         return files or await IcebergWalk(self._loader, bucket, root, carried, {}).resolve()
 
+    async def around(self, bucket: str, folder: str, carried: Headers, limit: int) -> FileList | None:
+        """The live files of the Iceberg table with this data folder, from so many bytes of manifests."""
+        if not f"/{folder}".endswith("/data/"):
+            return None
+        walk = IcebergWalk(self._loader, bucket, folder.removesuffix("data/"), carried, {})
+        return await walk.resolve(limit=limit, deletes=False)
+
     async def close(self) -> None:
         self._closed = True
         for walk, _ in list(self._walks.values()):

@@ -55,12 +55,14 @@ class IcebergWalk(Walk):
             self._opening.add(name)
             self.spawn(self._open(name, next(self._turns)))
 
-    async def resolve(self, metadata_key: str | None = None) -> FileList | None:
+    async def resolve(
+        self, metadata_key: str | None = None, limit: int = RESOLVE_BYTES, deletes: bool = True
+    ) -> FileList | None:
         """Every live file of the current snapshot, as this metadata file or else the newest one gives it."""
         table = await (self._metadata(metadata_key) if metadata_key else self._find_metadata())
         if table is None:
             return None
-        manifests = Allowance(RESOLVE_BYTES)
+        manifests = Allowance(limit)
         manifests.extend(table.manifests)
         if table.manifest_list:
             listed = await self._avro(Name(*table.manifest_list[:2]), None)
@@ -73,7 +75,8 @@ class IcebergWalk(Walk):
             loads = await asyncio.gather(*(self._avro(name, manifests.sizes[name]) for name in batch))
             found += (each for each in loads if isinstance(each, Manifest))
             total = sum(len(each.files) for each in found)
-        await self.warm_deletes(chain.from_iterable(each.deletes for each in found))
+        if deletes:
+            await self.warm_deletes(chain.from_iterable(each.deletes for each in found))
         files = (await self.gather(chain.from_iterable(each.files for each in found)))[0]
         files.columns = table.columns
         return files

@@ -134,7 +134,7 @@ class Loader:
             except Skipped as skipped:
                 log.debug("skipped table metadata", bucket=name.bucket, key=name.key, reason=str(skipped))
                 self.failures.skip(skipped.reason)
-                if skipped.reason not in ("busy", "unavailable"):
+                if not skipped.passing:
                     self._remember(version, None)  # or it would cost every query a deadline or a restart
                 return None
         self._parses.value += 1

@@ -1,0 +1,1 @@
+"""Orders to fills: the pool, footers and listings."""

@@ -1,0 +1,196 @@
+"""The worker pool: at most so many prefetch requests at once, in the whole process.
+
+A worker has its credit before it starts, takes a slot, and claims last; the cache gives it RAM at once or
+not at all. So a claimed prefetch waits only on its source, and demand never waits behind a parked one.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from outrider.cache.core import Cache
+from outrider.cache.extents import Version
+from outrider.cache.lookups import Question
+from outrider.metrics import Metrics
+from outrider.origin.connection import Response
+from outrider.origin.pace import MAX_PART
+from outrider.policy import Policy
+from outrider.prefetch import tuning
+from outrider.prefetch.failures import Failures
+from outrider.prefetch.scan.ledger import Ticket
+from outrider.s3.names import Headers, Name
+from outrider.s3.ranges import ByteRange
+from outrider.tasks import Tasks
+
+Work = Callable[[], Coroutine[Any, Any, object]]
+
+
+class Pool:
+    """`on_free` is called whenever there may be room for another worker."""
+
+    def __init__(self, cache: Cache, policy: Policy, limit: int, metrics: Metrics) -> None:
+        self.on_free: Callable[[], None] = lambda: None
+        self._cache = cache
+        self._policy = policy
+        self._limit = limit
+        self._busy = 0
+        self._starting = 0
+        self._queued: deque[Work] = deque()
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._workers = Tasks()
+        self._requests = metrics.counter("outrider_prefetch_requests_total", "Prefetch requests made.")
+        self._failures = Failures(metrics)
+
+    @property
+    def free(self) -> int:
+        """How many more workers could make a request now."""
+        return self._slots() - self._busy - self._starting - len(self._queued) - len(self._waiting)
+
+    def may_fetch(self, name: Name) -> bool:
+        return self._policy.allows(name.bucket, name.key) and self._policy.ttl(*name[:2]) is not None
+
+    def is_fresh(self, name: Name, carried: Headers) -> bool:
+        """Whether revalidating ahead would gain nothing."""
+        ttl = self._policy.ttl(name.bucket, name.key)
+        if not ttl:
+            return self._cache.catalog.last_known(name) is not None
+        return (
+            self._cache.catalog.trusted(name, carried, time.monotonic(), ttl * (1 - tuning.RENEW_SHARE))
+            is not None
+        )
+
+    def spawn(self, work: Work) -> None:
+        """Run a worker in its turn. The pool owns it until it ends."""
+        self._queued.append(work)
+        if len(self._queued) == 1:
+            asyncio.get_running_loop().call_soon(self._start_some)
+
+    async def close(self) -> None:
+        while self._queued or self._workers:
+            await asyncio.sleep(0)  # each worker must start, to give back the credit that it came with
+            await self._workers.close()
+
+    async def bring(
+        self, name: Name, carried: Headers, span: ByteRange | None, ticket: Ticket, checksums: bool = False
+    ) -> Version | None:
+        """Get a range into the cache, one request at a time; with no span, just a fresh catalog entry.
+
+        Returns the version, or None if the key is not allowed or cannot be had. Other fills may still be
+        under way in the range, and RAM may have had no room, so read it back with `Cache.copy`.
+        With `checksums`, the span is the whole object, and a first request asks for it in that form.
+        """
+        if not self.may_fetch(name):
+            return None
+        version = self._cache.catalog.last_known(name)
+        if version is None or version.carried != carried:
+            first = None if checksums or span is None else _opening(span)
+            version = await self._look_up(name, Question(carried, span is not None, first, checksums, ticket))
+            if version is None:
+                return None
+        elif not self.is_fresh(name, carried) and not _lacks(version, span):
+            version = await self._look_up(name, Question(carried, False))
+        start, end = (span.resolve(version.size) if span and version else None) or (0, 0)
+        while version is not None and not ticket.refunded and version.gaps(start, end):
+            await self._take()
+            try:
+                gaps = version.gaps(start, end)
+                if not gaps or ticket.refunded:
+                    break
+                first_byte, last_byte, _ = next(version.sources(*gaps[0]))
+                start = min(last_byte, first_byte + MAX_PART * 3 // 2)
+                for fill in self._cache.prefetch(version, first_byte, start, ticket):
+                    self._requests.value += 1
+                    whole = await asyncio.shield(fill)
+                    self._failures.errors.value += not whole
+            finally:
+                self._release()
+        return version
+
+    async def charged(
+        self, name: Name, carried: Headers, span: ByteRange | None, count: int, ticket: Ticket
+    ) -> Version | None:
+        """As `bring`, for a ticket that is first charged this much. None if the ledger has no room."""
+        if count > max(0, ticket.account.ledger.room):
+            return None
+        ticket.charge(count)
+        try:
+            return await self.bring(name, carried, span, ticket)
+        finally:
+            ticket.fetch_ended()
+
+    async def opened(self, name: Name) -> Version | None:
+        """The key's version, once any look-up that is under way has been answered."""
+        entry = self._cache.catalog.entry(name, time.monotonic())
+        if entry is not None and entry.lookup is not None:
+            await asyncio.shield(entry.lookup)
+        return self._cache.catalog.last_known(name)
+
+    async def _look_up(self, name: Name, question: Question) -> Version | None:
+        cache = self._cache
+        entry = cache.catalog.entry(name, time.monotonic())
+        if entry is not None and entry.lookup is None:
+            before = entry.confirmed
+            await self._take()
+            try:
+                started = cache.look_up(name, question) if entry.confirmed == before else None
+                if started is not None:
+                    self._requests.value += 1
+                    whole = await asyncio.shield(started[1])
+                    self._failures.errors.value += not whole or isinstance(
+                        started[0].answered.result(), Response
+                    )
+            finally:
+                self._release()
+        version = await self.opened(name)
+        return version if version is not None and version.carried == question.carried else None
+
+    def _start_some(self) -> None:
+        for _ in range(min(len(self._queued), tuning.STARTS_AT_ONCE)):
+            self._starting += 1
+            self._workers.spawn(self._run(self._queued.popleft()))
+        if self._queued:
+            asyncio.get_running_loop().call_soon(self._start_some)
+
+    async def _run(self, work: Work) -> None:
+        self._starting -= 1
+        try:
+            with self._failures:
+                await work()
+        finally:
+            self.on_free()
+
+    def _slots(self) -> int:
+        return max(1, self._limit >> self._cache.pace.throttle(time.monotonic()))
+
+    async def _take(self) -> None:
+        while self._busy >= self._slots():
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiting.append(waiter)
+            await waiter
+        self._busy += 1
+
+    def _release(self) -> None:
+        self._busy -= 1
+        room = self._slots() - self._busy
+        while self._waiting and room > 0:
+            waiter = self._waiting.popleft()
+            if not waiter.done():
+                waiter.set_result(None)
+                room -= 1
+        self.on_free()
+
+
+def _opening(span: ByteRange) -> ByteRange:
+    """No more of a span than an opening GET will keep."""
+    first, last = span
+    if first is None:
+        return ByteRange(None, min(last or 1, MAX_PART))
+    return ByteRange(first, first + MAX_PART - 1 if last is None else min(last, first + MAX_PART - 1))
+
+
+def _lacks(version: Version, span: ByteRange | None) -> bool:
+    """Whether fetching the span needs the origin, which revalidates the version on the way."""
+    wanted = span.resolve(version.size) if span else None
+    return wanted is not None and version.needs_origin(*wanted)

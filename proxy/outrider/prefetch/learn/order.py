@@ -1,0 +1,165 @@
+"""In which order a query opens its files.
+
+An engine that lists is taken to follow the listing until it shows otherwise. For a worker that is handed its
+files, each order is scored, with a stride, against the last few that it opened; if none fits, the next file
+is not guessed.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+from outrider.formats.tables import Partition
+from outrider.prefetch import tuning
+from outrider.prefetch.files import FileSet, Order
+from outrider.prefetch.learn.partitions import PartitionLearner
+from outrider.prefetch.learn.runs import Runs
+from outrider.prefetch.query import Confidence, Files
+
+_MAX_OPENED = 4096
+_AS_LISTED = Order.LISTED, 1
+# Of orders that fit equally, the first is taken. Names that are numbered without padding fit two for a while.
+_WORKERS_ORDERS = Order.NATURAL, Order.LISTED, Order.LARGEST_FIRST
+
+Guess = tuple[Order, int]
+
+
+class OrderLearner:
+    """`recalled` is the order that this table's last worker followed."""
+
+    def __init__(self, filter_aware: bool, recalled: Guess | None) -> None:
+        self.files = Files()
+        self.runs = Runs()
+        self.lengths: dict[str, int] = {}  # the places in their runs of the files that the last call moved
+        self._partitions = PartitionLearner() if filter_aware else None
+        self._guess = self._recalled = recalled
+        self._score = 0
+        self._opened: dict[str, None] = {}
+        self._recent: deque[str] = deque(maxlen=tuning.ORDER_OPENS + tuning.ORDER_MEMORY)
+        self._ranks: dict[Order, dict[str, int]] = {}  # of the recent files
+        self._ranked = 0  # how many files the table had then
+
+    def learn_files(self, known: FileSet) -> None:
+        """The table's files have become known, or been replaced."""
+        recent = list(self._recent)
+        self.files, self.runs = Files(known), Runs()
+        self._guess, self._score = _AS_LISTED if known.seen_by_client else self._recalled, 0
+        self._opened, self._ranked = {}, 0
+        self._recent.clear()
+        lengths: dict[str, int] = {}
+        for key in recent:
+            self.opened(key)
+            lengths |= self.lengths
+        self.lengths = lengths
+
+    def opened(self, key: str) -> None:
+        known, self.lengths = self.files.known, {}
+        if known is not None and key not in known.sizes:
+            return
+        self._recent.append(key)
+        if known is None:
+            return
+        self._opened[key] = None
+        if len(self._opened) > _MAX_OPENED:
+            self._opened = dict.fromkeys(list(self._opened)[_MAX_OPENED // 2 :])
+        fits = self._guess is not None and self._fits(known, key, *self._guess)
+        self._score = min(max(self._score + (1 if fits else -1), tuning.WORST_SCORE), tuning.BEST_SCORE)
+        stepped = [key]
+        if not fits and (better := self._better(known, key)) is not None:
+            (self._guess, self._score), self.runs = better, Runs()
+            stepped = [each for each in self._recent if each in known.sizes]
+        order, stride = self._guess or _AS_LISTED
+        listed = known.seen_by_client and self._guess == _AS_LISTED
+        if self._partitions is not None and (listed or self._partitions.expected):
+            self._partitions.opened(known.partition(key), self._passed(known, key) if listed else ())
+        partitions = self._partitions.expected if self._partitions is not None and listed else None
+        if self._guess is None or self._score <= tuning.SHUFFLED_SCORE:
+            confidence = Confidence.NONE
+        elif not listed:
+            confidence = Confidence.GUESSED
+            self._count_runs(known, stepped)
+        elif self._score >= 0 and partitions is None and len(self._opened) >= 2:
+            confidence = Confidence.FULL_SCAN
+        else:
+            confidence = Confidence.LIKELY
+        old = self.files
+        if (old.order, old.stride, old.confidence) != (
+            order,
+            stride,
+            confidence,
+        ) or old.partitions is not partitions:
+            self.files = replace(
+                old, order=order, stride=stride, partitions=partitions, confidence=confidence
+            )
+
+    def _count_runs(self, known: FileSet, stepped: list[str]) -> None:
+        assert self._guess is not None
+        keys, stride = known.in_order(self._guess[0]), self._guess[1]
+        for index, key in enumerate(stepped):
+            rank = keys.index(key) + stride
+            following = keys[rank] if rank < len(keys) else None
+            # A file that came before the order fitted, such as a sample of the schema, ends no task.
+            cut = following is not None and (following not in self._opened or following in stepped[index:])
+            length = self.runs.step(key, following, cut and (len(stepped) == 1 or following in stepped))
+            self.lengths[key] = length
+
+    def _fits(self, known: FileSet, key: str, order: Order, stride: int) -> bool:
+        """Whether a file lies beside one that was opened before."""
+        keys = known.in_order(order)
+        rank = keys.index(key)
+        if any(0 <= at < len(keys) and keys[at] in self._opened for at in (rank - stride, rank + stride)):
+            return True
+        files = self.files
+        return files.partitions is not None and any(
+            files.after(each) == key for each in list(self._recent)[-3:-1]
+        )
+
+    def _better(self, known: FileSet, key: str) -> tuple[Guess, int] | None:
+        """An order that fits the last files better than the present one, and its score."""
+        if len(self._recent) < 2:
+            return None
+        if known.seen_by_client and self._guess != _AS_LISTED:
+            ranks = self._recent_ranks(known, Order.LISTED)
+            if len(ranks) > 1 and abs(ranks[-1] - ranks[-2]) == 1:
+                return _AS_LISTED, 1
+        scored = min(tuning.ORDER_OPENS, len(self._recent) - 1)
+        best, most = None, 0
+        if self._guess is not None:
+            # One that is in force must be beaten clearly, and the listing's more so.
+            lead = 1 + (known.seen_by_client and self._guess == _AS_LISTED)
+            most = _hits(self._recent_ranks(known, self._guess[0]), self._guess[1]) + lead
+        for order in (each for each in _WORKERS_ORDERS if each in known.orders):
+            ranks = self._recent_ranks(known, order)
+            gap = ranks[-1] - ranks[-2] if len(ranks) > 1 else 0
+            for stride in {1, gap} if 1 < gap <= tuning.MAX_STRIDE else (1,):
+                hits = _hits(ranks, stride)
+                # Any two files are some way apart, so a stride takes three.
+                if hits > most and hits > (stride > 1) and hits >= min(scored * tuning.ORDER_FIT, scored - 1):
+                    best, most = (order, stride), hits
+        return None if best is None else (best, most)
+
+    def _recent_ranks(self, known: FileSet, order: Order) -> list[int]:
+        if self._ranked != len(known.sizes):
+            self._ranks, self._ranked = {}, len(known.sizes)
+        keys, old = known.in_order(order), self._ranks.get(order, {})
+        ranks = {key: old.get(key) or keys.index(key) for key in self._recent if key in known.sizes}
+        self._ranks[order] = ranks
+        return list(ranks.values())
+
+    def _passed(self, known: FileSet, key: str) -> Iterator[Partition]:
+        keys = known.in_order(Order.LISTED)
+        rank = keys.index(key)
+        for earlier in range(rank - 1, max(-1, rank - 1 - tuning.PARTITION_LOOK_BACK), -1):
+            if keys[earlier] in self._opened:
+                return
+            yield known.partition(keys[earlier])
+
+
+def _hits(ranks: list[int], stride: int) -> int:
+    """How many of the last few files came a stride after an earlier one."""
+    earlier = set(ranks[: -tuning.ORDER_OPENS])
+    hits = 0
+    for rank in ranks[-tuning.ORDER_OPENS :]:
+        hits += rank - stride in earlier
+        earlier.add(rank)
+    return hits

@@ -1,0 +1,34 @@
+"""Which partitions a query reads, judging by the files that it opened and passed over."""
+
+from collections.abc import Iterable
+
+from outrider.formats.tables import Partition
+from outrider.prefetch.query import Partitions
+
+_MAX_VALUES = 4096
+
+
+class PartitionLearner:
+    """Until a second value of a column has been opened, the query is taken to ask for the first."""
+
+    def __init__(self) -> None:
+        self.expected: Partitions | None = None
+        self._opened: dict[str, set[str]] = {}
+
+    def opened(self, partition: Partition, before: Iterable[Partition]) -> None:
+        """`before` are the files that were passed over on the way to this one."""
+        if not partition:
+            return
+        old = self.expected or Partitions()
+        # If it came back to one, the rest may only have been put off too.
+        passed = old.passed if old.passed.isdisjoint(partition) else frozenset()
+        for column, value in partition:
+            values = self._opened.setdefault(column, set())
+            if len(values) < _MAX_VALUES:
+                values.add(value)
+        for each in before:
+            if len(passed) < _MAX_VALUES and passed.isdisjoint(each):
+                # The outermost value that was never opened is enough to explain it.
+                passed |= set([pair for pair in each if pair[1] not in self._opened.get(pair[0], ())][:1])
+        only = {column: next(iter(values)) for column, values in self._opened.items() if len(values) == 1}
+        self.expected = old if only == old.only and passed is old.passed else Partitions(only, passed)

@@ -1,0 +1,198 @@
+"""Sorting one client's reads of one table: each opens a file, covers column chunks, or is sequential."""
+
+from collections import OrderedDict, deque
+from typing import NamedTuple
+
+from outrider.formats.layout import Layout, Stretches
+from outrider.origin.pace import MAX_PART
+from outrider.prefetch import tuning
+from outrider.prefetch.query import Tail
+from outrider.prefetch.scan.file import MAX_FILES, OPENING, Footer
+from outrider.s3.names import Name
+from outrider.s3.ranges import Range
+
+# For each file: reads that wait for its footer, runs of adjacent reads, and chunks that are part read.
+_MAX_EARLY, _MAX_RUNS, _MAX_PARTLY = 256, 16, 256
+
+
+class OpenFile:
+    """How one file is being read."""
+
+    __slots__ = (
+        "announced", "early", "footer", "has_data", "indexes", "loading", "missed", "name", "partly", "runs",
+        "size", "tail_start",
+    )  # fmt: skip
+
+    def __init__(self, name: Name, size: int) -> None:
+        self.name = name
+        self.size = size
+        self.footer: Footer | None = None
+        self.loading = False
+        self.missed = False  # some read of it needed the origin
+        self.has_data = False  # some of its data has been read
+        self.announced: Range | None = None  # a read that was observed before its version was known
+        self.tail_start = size  # where the reads of its metadata begin
+        self.indexes = size, 0  # where its other reads past the last unit begin, and their sum
+        self.early: list[Range] = []
+        self.runs: dict[int, int] = {}  # where runs of adjacent reads end, and their lengths
+        self.partly: dict[tuple[int, int], int] = {}  # bytes read, by unit and column
+
+    @property
+    def lacks_footer(self) -> bool:
+        return self.footer is None or self.footer.evicted
+
+
+class Touch(NamedTuple):
+    """What a read did to one unit of a layout, or with none to the file's opening."""
+
+    file: OpenFile
+    start: int
+    end: int
+    layout: Layout | None = None
+    unit: int = OPENING
+    columns: int = 0
+
+    @property
+    def streamed(self) -> bool:
+        return isinstance(self.layout, Stretches)
+
+
+class Reads:
+    """`tail` is how this client opens files. After `sort`, a file in `needed` must have its footer loaded."""
+
+    def __init__(self, tail_length: int = 0) -> None:
+        self.tail = Tail(tail_length)
+        self.needed: list[OpenFile] = []
+        self.files: OrderedDict[str, OpenFile] = OrderedDict()
+        self._lengths: deque[tuple[OpenFile, int]] = deque(maxlen=tuning.TAILS_KEPT)
+        self._opaque = False  # its files have no footer, so other reads are not worth a look for one
+        self._streaming = False
+
+    def file(self, name: Name, size: int) -> OpenFile:
+        file = self.files.get(name.key)
+        if file is None or file.size != size or file.name != name:
+            file = self.files[name.key] = OpenFile(name, size)
+            if len(self.files) > MAX_FILES:
+                self.files.popitem(last=False)
+        self.files.move_to_end(name.key)
+        return file
+
+    def sort(self, file: OpenFile, start: int, end: int, whole: bool) -> list[Touch]:
+        """Take a read, or a HEAD as an empty one. `whole` is for a GET that asked for everything."""
+        if start == end:
+            return [] if self._streaming else [Touch(file, start, end)]
+        if whole:
+            return self._plain(file, start, end, True)
+        if end == file.size and self._is_tail(file, start):
+            return self._tail(file, start)
+        layout = file.footer.layout if file.footer is not None else None
+        # From the very start of a file whose tail was read is a reader that rounds its ranges.
+        if start > 0 or (end < file.size and file.tail_start < file.size):
+            if layout is not None:
+                return self._chunks(file, layout, start, end)
+            if file.lacks_footer and not self._opaque and not self._streaming:
+                if len(file.early) < _MAX_EARLY:
+                    file.early.append((start, end))
+                self._need(file)
+                return []
+        return self._plain(file, start, end, start == 0 and end == file.size)
+
+    def loaded(self, file: OpenFile, footer: Footer | None) -> list[Touch]:
+        """Take a file's footer, or None if it cannot be had now, and sort the reads that waited for it."""
+        early, file.early, file.footer = file.early, [], footer
+        if footer is None:
+            return []
+        self._opaque = not footer.columnar
+        if (layout := footer.layout) is None:
+            return [] if footer.columnar else [t for read in early for t in self._plain(file, *read, False)]
+        self._footer_seen(file, file.size - layout.footer_start)
+        return [touch for start, end in early for touch in self._chunks(file, layout, start, end)]
+
+    def _footer_seen(self, file: OpenFile, length: int) -> None:
+        if file.tail_start < file.size and file.size - file.tail_start < length:
+            self._measured(file, int(length * tuning.FOOTER_SLACK))
+
+    def _is_tail(self, file: OpenFile, start: int) -> bool:
+        if file.tail_start < file.size:
+            return start >= file.tail_start
+        if start in file.runs or file.size - start > MAX_PART:
+            return False
+        return start > 0 or (file.size <= tuning.WHOLE_TAIL and not self._streaming)
+
+    def _tail(self, file: OpenFile, start: int) -> list[Touch]:
+        self._streaming = False
+        file.tail_start = min(file.tail_start, start)
+        if start == 0 and 2 * file.size > self.tail.whole_below:
+            self.tail = Tail(self.tail.length, min(2 * file.size, tuning.WHOLE_TAIL))
+        self._measured(file, file.size - start)
+        if file.lacks_footer:
+            self._need(file)
+        elif file.footer is not None and file.footer.layout is not None:
+            self._footer_seen(file, file.size - file.footer.layout.footer_start)
+        return [Touch(file, start, file.size)]
+
+    def _measured(self, file: OpenFile, length: int) -> None:
+        """The engine, or the parser, needs this much of the end of a file."""
+        for index, (each, known) in enumerate(self._lengths):
+            if each is file:
+                self._lengths[index] = file, max(known, length)
+                break
+        else:
+            self._lengths.append((file, length))
+        longest = min(max(known for _, known in self._lengths), MAX_PART)
+        # A first read of the last few bytes says nothing against what the history recalled.
+        if longest > self.tail.length or (longest < self.tail.length and len(self._lengths) > 1):
+            self.tail = Tail(longest, self.tail.whole_below)
+
+    def _need(self, file: OpenFile) -> None:
+        if not file.loading:
+            file.loading = True
+            self.needed.append(file)
+
+    def _chunks(self, file: OpenFile, layout: Layout, start: int, end: int) -> list[Touch]:
+        located = layout.locate(start, end)
+        if not located:
+            return self._indexes(file, layout, start, end)
+        touches = []
+        for unit, columns, partial in located:
+            for column, count in partial:
+                columns |= self._has_enough(file, layout, unit, column, count) << column
+            if columns:
+                file.has_data = True
+                touches.append(Touch(file, start, end, layout, unit, columns))
+        return touches
+
+    def _has_enough(self, file: OpenFile, layout: Layout, unit: int, column: int, count: int) -> bool:
+        """Whether these bytes of a chunk, with those before, make it wanted. True once for each chunk."""
+        chunk = layout.ranges(unit, 1 << column)
+        if not isinstance(chunk, list) or not chunk:
+            return False
+        # An engine may leave out the part of a chunk that came with its tail read.
+        length = min(chunk[-1][1], file.tail_start) - chunk[0][0]
+        if len(file.partly) >= _MAX_PARTLY:
+            file.partly.clear()
+        before = file.partly.pop((unit, column), 0)
+        if before + count < length:
+            file.partly[unit, column] = before + count
+        return before < min(length / 2, tuning.ENOUGH_OF_A_CHUNK) <= before + count
+
+    def _indexes(self, file: OpenFile, layout: Layout, start: int, end: int) -> list[Touch]:
+        """The rest of a long footer, page indexes or bloom filters: part of the tail, if they fill it."""
+        if layout.locate(end, layout.footer_start):
+            return []
+        first, count = file.indexes
+        first, count = file.indexes = min(first, start), count + end - start
+        if end > layout.footer_start or file.tail_start - first <= tuning.INDEX_SLACK + count * 5 // 4:
+            self._measured(file, file.size - first)
+        return [Touch(file, start, start)]
+
+    def _plain(self, file: OpenFile, start: int, end: int, whole: bool) -> list[Touch]:
+        before = file.runs.pop(start, 0)
+        if len(file.runs) >= _MAX_RUNS:
+            file.runs.clear()
+        file.runs[end] = run = before + end - start
+        if not whole and run < (tuning.LONG_RUN if before else tuning.LONG_READ):
+            return []
+        self._streaming = file.has_data = True
+        layout = Stretches(file.size, tuning.STRETCH)
+        return [Touch(file, start, end, layout, each.unit, 1) for each in layout.locate(start, end)]

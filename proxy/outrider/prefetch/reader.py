@@ -1,0 +1,125 @@
+"""One client reading one table, and which of its queries each read belongs to. No I/O and no clock.
+
+A process runs many queries under one `User-Agent`, over pooled connections, so neither tells them apart.
+What does: a read that a scan predicted belongs to that scan, columns that are read together in one unit
+belong together, and no query reads the same chunk twice.
+"""
+
+from enum import IntEnum
+
+from outrider.prefetch import tuning
+from outrider.prefetch.active import ActiveScan
+from outrider.prefetch.files import FileSet
+from outrider.prefetch.learn.columns import Numbering
+from outrider.prefetch.learn.history import Record
+from outrider.prefetch.learn.learner import Learner
+from outrider.prefetch.learn.reads import Reads, Touch
+from outrider.prefetch.query import Query
+from outrider.prefetch.scan.engine import Limits, Scan
+from outrider.prefetch.scan.file import File, Footer, Step
+from outrider.s3.names import Headers
+
+
+class Claim(IntEnum):
+    """How well a read of data fits a scan."""
+
+    NONE = 0
+    PLAUSIBLE = 1  # a new place for its columns, or the scan is too young to tell
+    LATE = 2  # one of its threads, behind the others or reading in pieces
+    TOGETHER = 3  # a new column where it is reading
+    PREDICTED = 4
+
+
+class Reader:
+    """What a client's queries on a table share: how it opens files, and the numbering of the columns."""
+
+    def __init__(self, client: str, bucket: str, root: str, tail_length: int) -> None:
+        self.client = client
+        self.bucket = bucket
+        self.root = root
+        self.reads = Reads(tail_length)
+        self.numbering = Numbering()
+        self.scans: list[LearnedScan] = []  # the one that was read last comes first
+        self.files: FileSet | None = None
+        self.carried: Headers = ()
+        self.read_at = 0.0
+        self.unlisted: dict[str, None] = {}  # the first few opened keys that no listing has named
+        self.listed: str | None = None  # the prefix that the sidecar listed for it
+
+    def begin_query(self) -> None:
+        """From now on, the scans that there are take only the reads that they predict."""
+        for each in self.scans:
+            each.superseded = True
+
+    def choose(self, touch: Touch, now: float) -> "LearnedScan | None":
+        key = touch.file.name.key
+        if touch.layout is None:
+            current = [each for each in self.scans if not (each.superseded or each.learner.streamed)]
+            if len(current) > 1:
+                files = ((each, each.scan.met.find(key)) for each in current)
+                return next((each for each, file in files if file and file.opening.cursor), current[0])
+            return current[0] if current else None
+        columns = 1 if touch.streamed else self.numbering.of_table(touch.layout.schema, touch.columns)
+        chosen, best = None, Claim.NONE
+        for each in self.scans:
+            claim = each.claim(touch, columns, now)
+            if claim is Claim.PREDICTED:
+                each.superseded = False
+                return each
+            if claim > best and not each.superseded:
+                chosen, best = each, claim
+        return chosen
+
+    def was_fetched_ahead(self, touch: Touch) -> bool:
+        """Whether a read hit only because a query that it had been taken for fetched it."""
+        steps = (each.step_of(touch) for each in self.scans if each.cold and not each.superseded)
+        return any(step is not None and step.asked & ~step.read & touch.columns for step in steps)
+
+
+class LearnedScan(ActiveScan):
+    """A scan whose query is learned from its reads."""
+
+    def __init__(
+        self, id: int, reader: Reader, limits: Limits, recalled: list[Record], filter_aware: bool, now: float
+    ) -> None:
+        super().__init__(Scan(Query(), limits), now)
+        self.id = id
+        self.reader = reader
+        self.learner = Learner(self.scan, reader.numbering, recalled, filter_aware)
+        self.superseded = False
+        self.kept: Record | None = None  # in the history
+
+    def loaded(self, file: File, footer: Footer | None) -> None:
+        super().loaded(file, footer)
+        if file.opening.visited:
+            self.refresh()
+
+    def refresh(self) -> None:
+        self.learner.refresh(self.reader.files, self.reader.reads.tail)
+
+    def step_of(self, touch: Touch) -> Step | None:
+        file = self.scan.met.find(touch.file.name.key)
+        return file.units.get(touch.unit) if file is not None else None
+
+    def claim(self, touch: Touch, columns: int, now: float) -> Claim:
+        """`columns` are the read's, in the table's numbering."""
+        learner, cursors = self.learner, self.scan.units.cursors
+        if not cursors.visits:
+            return Claim.PLAUSIBLE
+        if learner.streamed != touch.streamed:
+            return Claim.NONE
+        step, own = self.step_of(touch), learner.streamed or bool(columns & learner.columns)
+        lately = now - tuning.TOGETHER_TRIPS * self.scan.limits.pace.latency
+        if step is None or not step.visited:
+            if own and step is not None and step.cursor is not None:
+                return Claim.PREDICTED
+            young = cursors.visits <= tuning.YOUNG_VISITS and self.read_at > lately
+            return Claim.PLAUSIBLE if own or young else Claim.NONE
+        together = step.read_at > lately or cursors.is_open(step)
+        if touch.columns & step.read == touch.columns:
+            return (
+                Claim.LATE if together or (learner.streamed and touch.start >= step.reached) else Claim.NONE
+            )
+        if together:
+            return Claim.PREDICTED if own else Claim.TOGETHER
+        return Claim.LATE if columns & learner.read_since(step) else Claim.NONE

@@ -1,0 +1,129 @@
+"""The constants that steer prefetch, each with its reason. Bounds on memory stand beside what they bound."""
+
+KiB, MiB = 1 << 10, 1 << 20
+
+# --- Sorting reads ---
+# A range that covers a whole file this small is how engines read a tail.
+WHOLE_TAIL = MiB
+# Page indexes count as part of the tail even if this much around them goes unread.
+INDEX_SLACK = 64 * KiB
+# Footers of one table differ a little, so a tail is this much longer than the last footer.
+FOOTER_SLACK = 1 + 1 / 16
+# The tail is the longest of this many files', so that one odd file is soon forgotten.
+TAILS_KEPT = 4
+# Tails that were planned before are fetched again only for one this much longer.
+MUCH_LONGER_TAIL = 1.25
+# A reader that takes a chunk in pieces wants it once it has read half of it, or this much.
+ENOUGH_OF_A_CHUNK = MiB
+# One read this long is sequential, as are adjacent reads that add up to the second figure.
+LONG_READ, LONG_RUN = 4 * MiB, 128 * KiB
+# The unit of a file that is read from front to back: the longest request that prefetch makes.
+STRETCH = 8 * MiB
+
+# --- Telling queries apart ---
+# After this much quiet, an engine that opens a file again has a new query.
+QUIET_SECONDS = 1.0
+# A thread reads its unit's next column within a round trip. After this many, a read is another query's.
+TOGETHER_TRIPS = 3
+# A cursor or a scan that stands still this long while another moves has been left: trips, and the least time.
+STALE_TRIPS, MIN_STALE_SECONDS = 20, 1.0
+
+# --- Learning columns and filters ---
+# A column is wanted if it was read in this share of so many finished visits. Below that, as with late
+# materialisation, it is left to demand.
+COLUMN_VISITS, WANTED_SHARE = 12, 0.4
+# Until this many visits have finished, one read of a column is enough.
+YOUNG_VISITS = 3
+# Fetching a gap this small costs less than a second request.
+MERGE_GAP = 4 * KiB
+# Chunks differ a little between units, so a gap that a hinted engine read is matched with this to spare.
+GAP_SLACK = 1.125
+# A file under the size, of which this share is wanted, comes in one request.
+SMALL_FILE, MOSTLY_WANTED = 4 * MiB, 0.85
+# Statistics are weighed for this many of the columns read, and of this many recent visits.
+FILTER_COLUMNS, FILTER_VISITS = 16, 8
+
+# --- Learning files and splits ---
+# Orders are scored on the last few files opened. One fits if this share of them had a neighbour among the
+# files just before: enough for as many threads, and too few for chance to do it.
+ORDER_OPENS, ORDER_FIT, ORDER_MEMORY = 6, 2 / 3, 16
+# No job deals its files out to more workers than this, in turn.
+MAX_STRIDE = 64
+# An order's score rises with each file that fits and falls with each that does not. From the middle figure down
+# the next file cannot be told, and one chance fit does not change that.
+WORST_SCORE, SHUFFLED_SCORE, BEST_SCORE = -5, -4, 8
+# How many files before an opened one count as passed over, and may be passed in search of the next.
+PARTITION_LOOK_BACK, MAX_PASSED = 8, 256
+# A run is over once another has taken this many steps since it last moved, or all others the second figure.
+RUN_OVERTAKEN, RUN_ABANDONED = 3, 8
+# Runs remembered. Those half as long again as the middle one are two tasks' runs, end to end.
+RUNS_KEPT, DOUBLE_RUN = 5, 1.5
+# How many runs must have ended before their length is believed. The threads of an engine that lists look like
+# so many short runs as they start, and a full scan may have many.
+WORKER_RUNS, LISTED_RUNS, FULL_SCAN_RUNS = 1, 2, 16
+# Opening a file means reading it from its start, if none of this many was entered elsewhere or left unread.
+ENTRIES_KEPT = 4
+# A LIMIT query reads a step or two; a split is seldom more than a few steps.
+VISITS_PAST_A_LIMIT, RUN_PAST_A_SPLIT = 3, 16
+
+# --- Following the engine ---
+# Threads take their steps a little out of order, by this many beyond the number that are open.
+ORDER_SLACK = 3
+# A visited step keeps its credit for this many visits more than the engine has been seen to need.
+GRACE_VISITS = 4
+# A cursor is retired after this many visits elsewhere, unless others have come back from longer.
+FIRST_PATIENCE, MAX_PATIENCE = 8, 256
+# Engines sample a few footers before they go through all files, so a cursor hops over this many visited ones.
+MAX_HOP = 2
+
+# --- How far ahead ---
+# The first file opened is worth this many tails ahead, and each further one a few more, up to a limit.
+FIRST_FILES_AHEAD, FILES_AHEAD_PER_VISIT, MAX_FILES_AHEAD = 12, 6, 192
+# A hint's files are opened this far ahead at least, so that a footer's round trip seldom holds up data.
+STATED_FILES_AHEAD = 32
+# The layouts of the files ahead may take this much, which matters only for very wide files.
+LAYOUTS_AHEAD = 8 * MiB
+# Each visit is evidence for this many more units.
+UNITS_AHEAD_PER_VISIT = 8
+# A worker's run may end at any file. So data is fetched one file ahead from its fourth file on, and one more
+# for each twelve, which loses about a tenth of a first run. Tails, being small, go twice as far and two more.
+GUESS_AFTER_FILES, FILES_PER_GUESS = 4, 12
+# While columns are still turning up, new units may take only this much, to leave credit for them.
+LEARNING_BYTES = MiB
+# A plan is topped up when the engine has used an eighth of it, which costs much less CPU than at each read.
+TOP_UP_SHARE = 8
+# After this many empty plans, an engine that is reading at random gets one plan for as many reads.
+MAX_EMPTY_PLANS = 8
+
+# --- How much may be held, and wasted ---
+# The waste allowance: what may be lost if the query stops now is this much, and this share of what it read.
+BASE_ALLOWANCE, ALLOWANCE_SHARE = 7 * MiB // 2, 0.4
+# A full scan may risk this many times what it has read besides, until it has lost this share of that.
+FULL_SCAN_RISK, FULL_SCAN_LOSS = 4, 0.1
+# The window starts at the first size, and waste may shrink it to the second.
+FIRST_WINDOW, MIN_WINDOW = 8 * MiB, MiB
+# Use grows it to what the engine reads in this many round trips, or to the size if that is more.
+TRIPS_AHEAD, MIN_WINDOW_TARGET = 4, 24 * MiB
+# The engine's rate is measured over this long: a few round trips.
+RATE_SECONDS = 0.1
+# Once data is being fetched, tails may take this much of the window.
+TAIL_SHARE = 1 / 2
+# Of the RAM that may be filling or unread, the rest is for responses' own parts.
+LEDGER_SHARE = 3 / 4
+# One hint leaves the rest of the ledger to other scans, and spends a part of its own on tails.
+HINT_LEDGER_SHARE, HINT_TAIL_SHARE = 3 / 4, 1 / 4
+# Credit that no cursor gave back ages out after this many sweeps: two minutes; for metadata, ten seconds.
+MAX_SWEEPS, MAX_METADATA_SWEEPS = 240, 20
+
+# --- Fetching ---
+# Orders taken from one scan before the next scan, and other connections, get a turn.
+ORDERS_PER_TURN = 8
+# Workers that start together also end together, and clients wait for all that one turn of the loop does.
+STARTS_AT_ONCE = 2
+# A listed table's first burst of requests finds this many connections open.
+CONNECTIONS_AHEAD = 64
+# An entry that would go stale within this share of its TTL is revalidated ahead of the engine.
+RENEW_SHARE = 0.4
+# A folder that no client listed is listed after this many of its files were opened, to this many pages of a
+# thousand keys. An Iceberg table's manifests are read in its place if they are under the size.
+FILES_BEFORE_LISTING, FOLDER_PAGES, FOLDER_MANIFESTS = 2, 10, 4 * MiB
