@@ -2,35 +2,25 @@
 
 traces.json holds real engines' requests on the wide table, as chunks rather than bytes. To reach other
 sizes, a trace is repeated along a longer listing, and its columns are spread over a wider or narrower schema.
+traces/ holds those of cluster workers, which are replayed as they are, with no listing.
 """
 
 import argparse
 import json
-import time
-from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import median
 
-from outrider.prefetch.ledger import Ledger, Ticket
-from outrider.prefetch.table import Action, Footer, Order
-
-from loadtests import main_suite
+from loadtests import main_suite, traces
 from loadtests.arms import Bench
 from loadtests.datasets import WIDE, WIDE_FILES, WIDE_GROUPS
+from loadtests.replay import Replay, chunks
 from loadtests.report import table
-from loadtests.workload import BUCKET, DATA, MIB
-from outrider.config import Settings
+from loadtests.workload import BUCKET, DATA
 from outrider.demo.store import S3, Store
-from outrider.formats.layout import Layout, Schema
-from outrider.metrics import Metrics
-from outrider.origin.pace import Pace
-from outrider.prefetch.files import Directory, FileList
-from outrider.prefetch.scan import Limits, Scan
-from outrider.s3.names import Name
+from outrider.formats.layout import Chunks, Schema
 
 TRACES = Path(__file__).with_name("traces.json")
 RECORDED = ("duckdb wide", "datafusion wide", "polars wide", "loop wide")
@@ -38,7 +28,6 @@ SIZES = ((100, 10), (100, 2000), (10_000, 100), (100_000, 10), (100_000, 2000)) 
 RECORDED_COLUMNS = 121
 CHUNK = 80_000
 FOOTER = 300_000  # Room for the longest tail read, so that none overlaps a chunk.
-GOAL = 50e-6
 
 
 def record() -> None:
@@ -71,15 +60,12 @@ def record() -> None:
     TRACES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def layout_of(columns: int) -> Layout:
+def layout_of(columns: int) -> Chunks:
     names = tuple(f"c{column}" for column in range(columns))
-    edges = array("q", range(4, 5 + WIDE_GROUPS * columns * CHUNK, CHUNK))
-    groups, rows = edges[::columns], array("q", [1] * WIDE_GROUPS)
-    chunks = edges[:-1], edges[1:], groups[:-1], groups[1:]
-    return Layout(Schema(names, names), WIDE_GROUPS, *chunks, rows, True, edges[-1], 16 * len(edges))
+    return chunks(Schema(names, names), range(4, 5 + WIDE_GROUPS * columns * CHUNK, CHUNK))
 
 
-def stretched(trace: list[list[int]], files: int, layout: Layout) -> Iterator[tuple[int, int, int]]:
+def stretched(trace: list[list[int]], files: int, layout: Chunks) -> Iterator[tuple[int, int, int]]:
     """The trace as (file, start, end) over a table of this shape."""
     size, columns = layout.footer_start + FOOTER, len(layout.schema.keys)
     for first in range(0, files, WIDE_FILES):
@@ -93,74 +79,19 @@ def stretched(trace: list[list[int]], files: int, layout: Layout) -> Iterator[tu
                 yield (first + file, size - where[0], size) if where else (first + file, 0, 0)
 
 
-@dataclass(slots=True, eq=False)
-class _Extent:
-    start: int
-    end: int
-    ticket: Ticket
-    ready: bool = True
-
-
-class Replay:
-    """One scan, with an origin and a parser that answer at once. Only the scan's own code is timed."""
-
-    def __init__(self, files: int, columns: int) -> None:
-        self.layout = layout_of(columns)
-        self.reads = self.foreseen = 0
-        self.observing = self.planning = 0.0
-        self.parses: Counter[int] = Counter()
-        self._size = self.layout.footer_start + FOOTER
-        self._names = [Name(BUCKET, f"table/part-{file:06}.parquet") for file in range(files)]
-        self._directory = Directory()
-        listed = FileList(BUCKET, "table/", [name.key for name in self._names], [self._size] * files)
-        settings = Settings()
-        limits = Limits(
-            settings.prefetch_bytes_ahead, settings.prefetch_row_groups_ahead, settings.filter_aware
-        )
-        ledger = Ledger(256 * MIB, lambda extent: None, Metrics())
-        self._scan = Scan(self._directory.offer(listed), limits, ledger, Pace())
-        self._fetched: dict[int, list[_Extent]] = defaultdict(list)
-
-    def read(self, number: int, start: int, end: int) -> None:
-        scan, name, now = self._scan, self._names[number], self.reads * 0.001
-        extents = [extent for extent in self._fetched[number] if extent.start < end and start < extent.end]
-        self.reads += 1
-        self.foreseen += bool(extents) or (start == end and bool(self._fetched[number]))
-
-        began = time.thread_time()
-        for extent in extents:
-            extent.ticket.wanted(extent)
-        _, index = self._directory.find(name.bucket, name.key)
-        awake = scan.observe(scan.table.file(name, index, self._size), start, end, False, now)
-        self.observing += time.thread_time() - began
-
-        while awake:
-            began = time.thread_time()
-            orders = scan.plan(16, now)
-            self.planning += time.thread_time() - began
-            learned = [self._carry_out(order, now) for order in orders]
-            awake = any(learned) or len(orders) == 16
-
-    def _carry_out(self, order: Order, now: float) -> bool:
-        """True if the scan has learned something."""
-        file, ticket = order.file, order.ticket
-        if order.start < order.end:
-            extent = _Extent(order.start, order.end, ticket)
-            self._fetched[file.index].append(extent)
-            ticket.claimed(extent)
-            ticket.landed(extent)
-        ticket.fetch_ended()
-        if order.action is Action.FETCH or (order.action is Action.TAIL and order.start == order.end):
-            return False
-        if file.footer is None:
-            self.parses[file.index] += 1
-        footer = file.footer or Footer(self.layout, parquet=True, etag="1")
-        for column in order.columns:
-            footer.statistics[self.layout.schema.keys[column]] = [(0.0, 1.0)] * WIDE_GROUPS
-        began = time.thread_time()
-        self._scan.loaded(file, footer, now)
-        self.planning += time.thread_time() - began
-        return True
+def replays(most: int) -> Iterator[tuple[str, list[Replay]]]:
+    """Each trace's name, and its replays once they have run: one for each worker."""
+    for engine, trace in json.loads(TRACES.read_text()).items():
+        for files, columns in SIZES:
+            layout, keys = layout_of(columns), [f"table/part-{file:06}.parquet" for file in range(files)]
+            replay = Replay(dict.fromkeys(keys, layout.footer_start + FOOTER), dict.fromkeys(keys, layout))
+            replay.list("table/")
+            for file, start, end in islice(stretched(trace, files, layout), most):
+                replay.read(keys[file], start, end)
+            yield f"{engine.split()[0]}, {files:,} files, {columns:,} columns", [replay]
+    for name in traces.names():
+        sizes, layouts, workers = traces.load(name)
+        yield name, [Replay(sizes, layouts).play(reads) for reads in workers]
 
 
 def main() -> None:
@@ -176,25 +107,20 @@ def main() -> None:
 
     figures = defaultdict(list)
     for _ in range(options.rounds):
-        for engine, trace in json.loads(TRACES.read_text()).items():
-            for files, columns in SIZES:
-                replay = Replay(files, columns)
-                for read in islice(stretched(trace, files, replay.layout), options.reads):
-                    replay.read(*read)
-                per_read = (
-                    total / replay.reads for total in (replay.observing, replay.planning, replay.foreseen)
-                )
-                twice = sum(count > 1 for count in replay.parses.values())
-                figures[engine.split()[0], files, columns].append((*per_read, twice))
+        for name, runs in replays(options.reads):
+            observing, planning, misses, reads, fetched, direct = (
+                sum(getattr(run, total) for run in runs)
+                for total in ("observing", "planning", "misses", "reads", "fetched", "direct")
+            )
+            costs = observing / reads * 1e6, planning / reads * 1e6
+            figures[name].append((*costs, 100 * (1 - misses / reads), fetched / direct))
 
-    lines = []
-    for (engine, files, columns), rounds in figures.items():
-        observing, planning, foreseen, twice = map(median, zip(*rounds, strict=True))
-        costs = f"{observing * 1e6:.1f}", f"{planning * 1e6:.1f}"
-        verdict = "met" if observing < GOAL and not twice else "**missed**"
-        lines.append([engine, f"{files:,}", f"{columns:,}", *costs, f"{foreseen:.0%}", f"{twice:g}", verdict])
-    header = ["trace", "files", "columns", "observing, µs a read", "planning, µs a read", "reads foreseen"]
-    print(table([*header, "footers parsed twice", f"under {GOAL * 1e6:g} µs, none twice"], lines), end="")
+    lines = [
+        [name, *map(format, map(median, zip(*rounds, strict=True)), (".1f", ".1f", ".0f", ".2f"))]
+        for name, rounds in figures.items()
+    ]
+    header = ["trace", "observing, µs a read", "planning, µs a read", "% of reads foreseen", "bytes"]
+    print(table(header, lines), end="")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ The planner's benchmark times it, and its tests count what it fetches.
 
 import time
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Self
 
 from outrider.cache.extents import Extent, Version
 from outrider.cache.lower import Identity
@@ -66,7 +67,6 @@ class Replay:
         self.reads = self.misses = self.direct = self.fetched = self.requests = self.listings = self.plans = 0
         self.observing = self.planning = 0.0  # CPU seconds
         self.prefetched: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        self.parses: Counter[str] = Counter()
         self._versions: dict[str, Version] = {}
         self._footers: dict[str, Footer] = {}
         self._awake: dict = {}
@@ -81,6 +81,10 @@ class Replay:
         read = Read(Name("b", key), start == end, wanted, None, (), False, False, self.client)
         known, size = key in self._versions, self.sizes[key]
         tail = None if known else self.router.tail_for(read)
+        began = time.thread_time()
+        for active in () if known else self.router.arrived(read, self.now):
+            self.router.missed(active)
+        self.observing += time.thread_time() - began
         missed = self._fill(key, *(tail.resolve(size) if tail else (start, end)), None) or not known
         for extent in self._versions[key].within(start, end) if start < end else ():
             if extent.listener:
@@ -95,7 +99,13 @@ class Replay:
         self.settle()
         self.now += ROUND_TRIP if missed else HIT
 
+    def play(self, reads: Iterable[tuple[str, int, int]]) -> Self:
+        for read in reads:
+            self.read(*read)
+        return self
+
     def settle(self) -> None:
+        self.plans += bool(self._awake)
         while self._later or self._awake:
             began = time.thread_time()
             if self._later:
@@ -105,7 +115,6 @@ class Replay:
             active = next(iter(self._awake))
             del self._awake[active]
             orders = [] if active.scan.closed else active.scan.plan(16, self.now)
-            self.plans += 1
             self.planning += time.thread_time() - began
             for order in orders:
                 self._carry_out(active, order)
@@ -136,7 +145,6 @@ class Replay:
 
     def _parse(self, key: str) -> Footer:
         if key not in self._footers:
-            self.parses[key] += 1
             layout = self.layouts.get(key)
             self._footers[key] = Footer(layout, layout is not None, "e")
         return self._footers[key]

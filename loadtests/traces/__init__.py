@@ -7,11 +7,41 @@ first two. `table-NAME.json` has the columns, and each file's key, size, footer'
 
 import json
 from pathlib import Path
+from typing import NamedTuple
 
+from loadtests.replay import chunks
 from loadtests.workload import BUCKET, Dataset
 from outrider.demo.store import Traced
+from outrider.formats.layout import Layout, Schema
 
 FOLDER = Path(__file__).parent
+
+
+class Trace(NamedTuple):
+    """A read is (key, start, end), with an empty range for a HEAD."""
+
+    sizes: dict[str, int]
+    layouts: dict[str, Layout]
+    workers: list[list[tuple[str, int, int]]]
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.json") if not path.name.startswith("table-"))
+
+
+def load(name: str) -> Trace:
+    recorded = json.loads((FOLDER / f"{name}.json").read_text())
+    table = json.loads((FOLDER / f"table-{recorded['table']}.json").read_text())
+    schema, files = Schema(tuple(table["columns"]), tuple(table["columns"])), table["files"]
+    return Trace(
+        {key: size for key, size, *_ in files},
+        {key: chunks(schema, edges, footer) for key, _, footer, edges in files},
+        [
+            [(files[file][0], *(span[:2] or (0, 0))) for _, file, *span in reads]
+            for reads in recorded["workers"]
+            if reads
+        ],
+    )
 
 
 def record(name: str, dataset: Dataset, workers: list[list[Traced]]) -> None:

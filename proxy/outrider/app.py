@@ -11,7 +11,7 @@ from outrider.server import hints
 from outrider.server.access import Access
 from outrider.server.admin import AdminServer
 from outrider.server.forward import Forwarder
-from outrider.server.forward.witness import CatalogWitness
+from outrider.server.forward.changes import CatalogUpdater
 from outrider.server.front import Front
 from outrider.server.listener import Listener
 from outrider.server.reads import ReadPath
@@ -40,8 +40,8 @@ class Sidecar(Assembly):
         settings, cache, metrics = self.settings, self.cache, self.metrics
         # With --no-prefetch it is never told of anything, and its metrics stay at zero.
         prefetcher = self.prefetcher if settings.prefetch else None
-        witness = CatalogWitness(cache.catalog, prefetcher.listed if prefetcher else None)
-        forwarder = Forwarder(settings, self.upstream, self.policy, metrics, witness)
+        changes = CatalogUpdater(cache.catalog, prefetcher.listed if prefetcher else None)
+        forwarder = Forwarder(settings, self.upstream, self.policy, metrics, changes)
         stack.callback(forwarder.close)
         admin = AdminServer(settings, self.upstream.name, metrics, cache, prefetcher, lambda: self.ready)
         admin.add_routes(hints.routes(self.prefetcher.jobs, enabled=settings.prefetch))

@@ -145,8 +145,12 @@ def test_a_private_ca_is_trusted_only_when_it_is_given(serve, origin, tmp_path):
     trusting.put("b", "k", data)
     assert trusting.get("b", "k").body == data
     assert trusting.request("GET", "/b/k?response-content-type=a").body == data
-    wary = serve(url)
-    for reply in (wary.get("b", "k"), wary.request("GET", "/b"), wary.request("PUT", "/b/k")):
+    untrusting = serve(url)
+    for reply in (
+        untrusting.get("b", "k"),
+        untrusting.request("GET", "/b"),
+        untrusting.request("PUT", "/b/k"),
+    ):
         assert "--ca-bundle" in reply.field("Message")
 
 

@@ -94,7 +94,7 @@ def test_a_query_repeated_with_other_columns_and_no_listing_is_followed():
 
 @pytest.mark.parametrize("chunk", [20 * KiB, MiB, 8 * MiB])
 @pytest.mark.parametrize("groups", [1, 2])
-def test_a_limit_query_stakes_little(chunk, groups):
+def test_a_limit_query_risks_little(chunk, groups):
     run = Simulation(table(200, chunk=chunk))
     run.file("t/0000", "abd", range(groups))
     assert run.within_selective_bound
@@ -190,11 +190,12 @@ def test_row_groups_in_random_order_are_seldom_planned_for_until_a_scan_begins()
     assert run.misses - missed < 15
 
 
-def test_objects_in_random_order_soon_get_no_prefetch():
-    run = Simulation({f"t/{number:04}.jpg": 300 * KiB for number in range(5000)})
-    for key in random.Random(1).sample(run.keys, 100):
+@pytest.mark.parametrize(("files", "sample", "waste"), [(5000, 100, 5 * MiB), (400, 50, 8 * MiB)])
+def test_objects_in_random_order_soon_get_no_prefetch(files, sample, waste):
+    run = Simulation({f"t/{number:04}.jpg": 300 * KiB for number in range(files)})
+    for key in random.Random(1).sample(run.keys, sample):
         run.read(key, 0, 300 * KiB, whole=True)
-    assert run.waste <= 5 * MiB
+    assert run.waste <= waste
 
 
 def test_a_worker_with_no_listing_gains_in_its_splits_and_soon_keeps_to_them():

@@ -1,4 +1,4 @@
-"""Access and forwarding with no cache behind them, served from a thread, with a witness that takes notes."""
+"""Access and forwarding with no cache behind them, served from a thread, with notes of what changed."""
 
 import asyncio
 import contextlib

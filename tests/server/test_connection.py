@@ -154,7 +154,7 @@ async def test_a_small_hit_that_waits_for_its_turn_keeps_its_memory(monkeypatch)
         body, other = it.put("k", noise(100_000)), it.put("other", noise(16 * MiB, 1))
         await it.read("k")
         held = []
-        monkeypatch.setattr(it.sidecar.listener.turns, "small", held.append)
+        monkeypatch.setattr(it.sidecar.listener.reply_order, "small", held.append)
         reading = asyncio.create_task(it.read("k", 5, 20_000))
         await until(lambda: held)
         await it.sidecar.cache.evict("b", "k")

@@ -42,7 +42,7 @@ def answering(reply: bytes):
         listener.shutdown(socket.SHUT_RDWR)
 
 
-def test_a_listing_outlasts_every_kind_of_fault_and_is_witnessed_once(gateway, origin):
+def test_a_listing_outlasts_every_kind_of_fault_and_is_reported_once(gateway, origin):
     origin.put("b", "k", b"x")
     expected = gateway.request("GET", LIST).body
     gateway.notes.clear()

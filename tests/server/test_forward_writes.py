@@ -111,7 +111,7 @@ def test_expect_is_answered_before_the_body_is_sent(gateway, origin, size):
         (Answer(409, body=b"<Error><Code>ConditionalRequestConflict</Code></Error>"), 409, "ended"),
     ],
 )
-def test_a_failed_write_is_sent_once_and_still_witnessed(gateway, origin, answer, status, ending, size):
+def test_a_failed_write_is_sent_once_and_still_reported(gateway, origin, answer, status, ending, size):
     gateway.put("b", "opens-a-connection", b"")
     origin.reply(answer) if answer else origin.drop(applied=True)
     reply = gateway.request("PUT", "/b/k", body=DATA[:size])
@@ -177,7 +177,7 @@ def test_a_slow_completion_keeps_its_client_waiting_and_ends_before_its_last_byt
         ("PUT", "/b?versioning=", {"b"}),
     ],
 )
-def test_a_write_is_witnessed_under_every_name_it_may_change(gateway, method, target, expected):
+def test_a_write_is_reported_under_every_name_it_may_change(gateway, method, target, expected):
     gateway.request(method, target)
     assert {name for kind, name in gateway.notes if kind in ("ended", "changed", "in doubt")} == expected
 

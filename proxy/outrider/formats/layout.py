@@ -169,6 +169,14 @@ class Stretches:
         return [(start, min(high, start + self._length))] if columns else []
 
 
+def chunk_end(layout: Layout, offset: int) -> int | None:
+    """Where the chunk that holds this byte ends."""
+    for unit, whole, partial in layout.locate(offset, offset + 1):
+        found = layout.ranges(unit, whole | sum(1 << column for column, _ in partial))
+        return found[-1][1] if isinstance(found, list) and found else None
+    return None
+
+
 def bits(columns: int) -> Iterator[int]:
     while columns:
         lowest = columns & -columns

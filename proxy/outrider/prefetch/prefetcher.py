@@ -12,6 +12,7 @@ from typing import Any
 from outrider.cache.core import Cache
 from outrider.cache.extents import Version
 from outrider.config import Settings
+from outrider.formats.layout import chunk_end
 from outrider.formats.parser import Parser
 from outrider.metrics import Metrics
 from outrider.origin.fetch import Fetcher
@@ -29,7 +30,7 @@ from outrider.prefetch.jobs import Jobs
 from outrider.prefetch.jobs.survey import Parts
 from outrider.prefetch.learn.history import History
 from outrider.prefetch.learn.reads import OpenFile
-from outrider.prefetch.reader import Reader
+from outrider.prefetch.reader import LearnedScan, Reader
 from outrider.prefetch.router import Router
 from outrider.prefetch.scan.engine import Limits
 from outrider.prefetch.scan.ledger import Account, Ledger, Ticket
@@ -89,19 +90,13 @@ class Prefetcher:
                 self._router.listed(page, request.client)
 
     def arrived(self, read: Read, now: float) -> ByteRange | None:
-        """With the size from a listing, the next files need not wait for this one's first round trip."""
         with self._failures:
-            if self._tables.read(read) or self.jobs.expects(read.name):
-                return None
-            tail, size = self._router.tail_for(read), self._router.size_of(read)
-            span = (
-                (0, 0) if read.head else read.range.resolve(size) if read.range and size else (0, size or 0)
-            )
-            if size and span and (read.head or (span[1] == size and size - span[0] <= tuning.STRETCH)):
-                reader = self._router.observe(read, size, None, *span, None, now)
-                if reader is not None and reader.scans and not reader.scans[0].cold:
-                    self._check_held(reader, read.name)
-            return tail
+            if not (self._tables.read(read) or self.jobs.expects(read.name)):
+                tail = self._router.tail_for(read)
+                for active in self._router.arrived(read, now):
+                    if not active.cold:
+                        self._check_held(active, read.name)
+                return tail
         return None
 
     def reading(self, read: Read, version: Version, start: int, end: int, missed: bool, now: float) -> None:
@@ -110,6 +105,13 @@ class Prefetcher:
                 footer = self._footers.known(version)
                 if not self.jobs.take(read.name, version.size, footer, start, end, now):
                     self._router.observe(read, version.size, footer, start, end, missed, now)
+
+    def peeking(self, read: Read, version: Version, start: int, missed: bool, now: float) -> None:
+        """All that such a read shows is that the chunk in which it begins is wanted."""
+        with self._failures:
+            footer = self._footers.known(version)
+            if footer is not None and footer.layout is not None and (end := chunk_end(footer.layout, start)):
+                self.reading(read, version, start, end, missed, now)
 
     def sweep(self, now: float) -> None:
         with self._failures:
@@ -160,12 +162,12 @@ class Prefetcher:
 
         self.pool.spawn(connect)
 
-    def _check_held(self, reader: Reader, name: Name) -> None:
+    def _check_held(self, active: LearnedScan, name: Name) -> None:
         async def check() -> None:
             if not await self._cache.holds(name):
-                self._router.missed(reader)
+                self._router.missed(active)
 
         if self._cache.may_hold(name, None):
             self.pool.spawn(check)
         else:
-            self._router.missed(reader)
+            self._router.missed(active)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from outrider.formats.layout import Schema, Span
 from outrider.formats.tables import Partition
@@ -117,14 +117,14 @@ class Tail:
         return self.access is Access.STREAMED
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
+class Query(NamedTuple):
     """With no columns, only footers are read. `confidence` is in the units; the files have their own."""
 
-    files: Files = field(default_factory=Files)
+    files: Files = Files()
     columns: Columns | None = None
     predicate: Predicate | None = None
-    splits: Splits = field(default_factory=Splits)
-    tail: Tail = field(default_factory=Tail)
+    splits: Splits = Splits()
+    tail: Tail = Tail()
     merge_gap: int = tuning.MERGE_GAP
     confidence: Confidence = Confidence.NONE
+    least_read: int = 0  # a shorter range is read to this length

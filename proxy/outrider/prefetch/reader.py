@@ -91,11 +91,15 @@ class LearnedScan(ActiveScan):
 
     def loaded(self, file: File, footer: Footer | None) -> None:
         super().loaded(file, footer)
-        if file.opening.visited:
+        if file.opening.visited and (file.units or self.reader.reads.tail != self.scan.query.tail):
             self.refresh()
 
     def refresh(self) -> None:
         self.learner.refresh(self.reader.files, self.reader.reads.tail)
+
+    def is_in(self, key: str) -> bool:
+        file = self.scan.met.find(key)
+        return file is not None and file.opening.visited
 
     def step_of(self, touch: Touch) -> Step | None:
         file = self.scan.met.find(touch.file.name.key)
@@ -111,11 +115,13 @@ class LearnedScan(ActiveScan):
         step, own = self.step_of(touch), learner.streamed or bool(columns & learner.columns)
         lately = now - tuning.TOGETHER_TRIPS * self.scan.limits.pace.latency
         if step is None or not step.visited:
-            if own and step is not None and step.cursor is not None:
+            planned = step is not None and step.cursor is not None
+            if own and planned:
                 return Claim.PREDICTED
-            young = cursors.visits <= tuning.YOUNG_VISITS and self.read_at > lately
+            age = tuning.COLUMN_VISITS if planned else tuning.YOUNG_VISITS
+            young = cursors.visits <= age and self.read_at > lately
             return Claim.PLAUSIBLE if own or young else Claim.NONE
-        together = step.read_at > lately or cursors.is_open(step)
+        together = step.read_at > lately or cursors.is_open(step) or cursors.is_position(step)
         if touch.columns & step.read == touch.columns:
             return (
                 Claim.LATE if together or (learner.streamed and touch.start >= step.reached) else Claim.NONE

@@ -66,9 +66,18 @@ class Router:
             # Listing the same files again is how a new query begins.
             self._begin_query(reader)
 
-    def size_of(self, read: Read) -> int | None:
-        files = self._files_of(read)
-        return files.sizes[read.name.key] if files is not None else None
+    def arrived(self, read: Read, now: float) -> list[LearnedScan]:
+        """Take a read whose version is not known yet, if it opens a file whose size a listing gave.
+
+        So the next files need not wait for this one's first round trip. Returns the scans that took it.
+        """
+        if (files := self._files_of(read)) is None:
+            return []
+        size = files.sizes[read.name.key]
+        span = (0, 0) if read.head else read.range.resolve(size) if read.range else (0, size)
+        if span is None or not (read.head or (span[1] == size and size - span[0] <= tuning.STRETCH)):
+            return []
+        return self.observe(read, size, None, *span, None, now)
 
     def tail_for(self, read: Read) -> ByteRange | None:
         """The end of a file that a client is opening, if it will go on to read more of that than this."""
@@ -104,7 +113,7 @@ class Router:
         end: int,
         missed: bool | None,
         now: float,
-    ) -> Reader | None:
+    ) -> list[LearnedScan]:
         """Take a read, or a HEAD as an empty one. Without `missed`, it has not been looked up yet."""
         name, files, wanted = read.name, self._files_of(read), read.range
         key = read.client, name.bucket, files.root if files is not None else table_root(name.key)
@@ -112,7 +121,7 @@ class Router:
         entire = start == 0 and end == size
         whole = wanted is None or (entire and wanted.last is None)
         if files is None and ((entire and whole) or (start == end and not self.tail_for(read))):
-            return None  # nothing follows from an object of which nothing else is known
+            return []  # nothing follows from an object of which nothing else is known
         reader = reader or self._add_reader(key)
         self._readers.move_to_end(key)
         quiet, reader.read_at = now - reader.read_at > tuning.QUIET_SECONDS, now
@@ -120,24 +129,30 @@ class Router:
         file = reader.reads.file(name, size)
         if footer is not file.footer and missed is not None and not file.loading:
             self._route(reader, reader.reads.loaded(file, footer), bool(missed), now)
-        repeated, file.announced = file.announced == (start, end), (start, end) if missed is None else None
-        touches = [Touch(file, start, start)] if repeated else reader.reads.sort(file, start, end, whole)
+        file.missed |= bool(missed)
+        if file.announced == (start, end):
+            file.announced = None
+            chosen = [each for each in reader.scans if each.is_in(name.key)][:1]
+            for active in chosen if missed else ():
+                self.missed(active)
+            return chosen
+        file.announced = (start, end) if missed is None else None
+        touches = reader.reads.sort(file, start, end, whole)
         if quiet and file.has_data and touches and touches[0].layout is None:
             self._begin_query(reader)
-        file.missed |= bool(missed)
-        for active in self._route(reader, touches, bool(missed), now):
+        chosen = self._route(reader, touches, bool(missed), now)
+        for active in chosen:
             active.checksums = read.checksums and wanted is None
         while reader.reads.needed:
             self._effects.load_footer(reader, reader.reads.needed.pop())
         if files is None and missed and touches:
             self._note_unlisted(reader, name.key)
-        return reader
+        return chosen
 
-    def missed(self, reader: Reader) -> None:
-        """The file that a reader has just opened is not cached."""
-        if reader.scans:
-            reader.scans[0].missed()
-            self._effects.wake(reader.scans[0])
+    def missed(self, active: LearnedScan) -> None:
+        """A read of this scan's needs the origin."""
+        active.missed()
+        self._effects.wake(active)
 
     def footer_loaded(self, reader: Reader, file: OpenFile, footer: Footer | None, now: float) -> None:
         file.loading = False

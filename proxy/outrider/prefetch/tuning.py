@@ -15,6 +15,8 @@ TAILS_KEPT = 4
 MUCH_LONGER_TAIL = 1.25
 # A reader that takes a chunk in pieces wants it once it has read half of it, or this much.
 ENOUGH_OF_A_CHUNK = MiB
+# S3A pads a short read to a round length, 64 KiB by default. Longer ones are a reader's pieces.
+LONGEST_PADDING = 256 * KiB
 # One read this long is sequential, as are adjacent reads that add up to the second figure.
 LONG_READ, LONG_RUN = 4 * MiB, 128 * KiB
 # The unit of a file that is read from front to back: the longest request that prefetch makes.
@@ -44,14 +46,16 @@ SMALL_FILE, MOSTLY_WANTED = 4 * MiB, 0.85
 FILTER_COLUMNS, FILTER_VISITS = 16, 8
 
 # --- Learning files and splits ---
-# Orders are scored on the last few files opened. One fits if this share of them had a neighbour among the
-# files just before: enough for as many threads, and too few for chance to do it.
-ORDER_OPENS, ORDER_FIT, ORDER_MEMORY = 6, 2 / 3, 16
+# Orders are scored on the last few files opened. One fits if this share of them had a recent neighbour.
+ORDER_OPENS, ORDER_FIT = 6, 2 / 3
+# Recent is this share of the table, which is too few for chance to do it, within bounds that suit threads.
+ORDER_MEMORY_SHARE, MIN_ORDER_MEMORY, MAX_ORDER_MEMORY = 0.1, 20, 72
 # No job deals its files out to more workers than this, in turn.
 MAX_STRIDE = 64
-# An order's score rises with each file that fits and falls with each that does not. From the middle figure down
-# the next file cannot be told, and one chance fit does not change that.
-WORST_SCORE, SHUFFLED_SCORE, BEST_SCORE = -5, -4, 8
+# An order's score rises with each file that fits, and falls with each other, between these.
+WORST_SCORE, BEST_SCORE = -5, 8
+# From these scores down, a listing's order and a guessed one are not followed, despite one chance fit.
+SHUFFLED_SCORE, UNFIT_SCORE = -4, -2
 # How many files before an opened one count as passed over, and may be passed in search of the next.
 PARTITION_LOOK_BACK, MAX_PASSED = 8, 256
 # A run is over once another has taken this many steps since it last moved, or all others the second figure.
@@ -85,9 +89,12 @@ STATED_FILES_AHEAD = 32
 LAYOUTS_AHEAD = 8 * MiB
 # Each visit is evidence for this many more units.
 UNITS_AHEAD_PER_VISIT = 8
-# A worker's run may end at any file. So data is fetched one file ahead from its fourth file on, and one more
-# for each twelve, which loses about a tenth of a first run. Tails, being small, go twice as far and two more.
-GUESS_AFTER_FILES, FILES_PER_GUESS = 4, 12
+# A worker's run of files may end anywhere, so the files whose data is fetched on a guess, and never opened,
+# are kept to a tenth of those that are. The first guess is at the tenth file; or at the fourth if files are
+# dealt out in turn, which goes on to the table's end. Tails, being small, go twice as far and two more.
+FIRST_GUESS, FIRST_GUESS_STRIDED, FILES_PER_GUESS = 10, 4, 10
+# A guess needs a run this long so far, or runs that are known to be. Within those it may go further.
+GUESS_RUN, GUESSES_WITHIN_A_RUN = 3, 4
 # While columns are still turning up, new units may take only this much, to leave credit for them.
 LEARNING_BYTES = MiB
 # A plan is topped up when the engine has used an eighth of it, which costs much less CPU than at each read.

@@ -21,7 +21,7 @@ from aiohttp.streams import EMPTY_PAYLOAD
 from aiohttp.web_protocol import RequestHandler
 
 from outrider.s3.errors import S3Error
-from outrider.server.turns import Turns
+from outrider.server.reply_order import ReplyOrder
 from outrider.tasks import Tasks
 
 # When the socket is full, this much is copied to the transport, whose draining says when to go on.
@@ -56,13 +56,13 @@ class Pending(Protocol):
 Check = Callable[["ClientConnection", RawRequestMessage], Pending]
 
 
-class Door(Protocol):
+class Port(Protocol):
     replies: Tasks
-    turns: Turns
+    reply_order: ReplyOrder
 
     def admit(self, client: "ClientConnection") -> None: ...
 
-    def part(self, client: "ClientConnection") -> None: ...
+    def release(self, client: "ClientConnection") -> None: ...
 
 
 class Written(web.StreamResponse):
@@ -83,18 +83,18 @@ class ClientConnection(RequestHandler):
     __slots__ = (
         "_at_rest",
         "_check",
-        "_door",
         "_drained",
         "_pending",
+        "_port",
         "_socket",
         "_sparing",
         "draining",
         "turned_away",
     )
 
-    def __init__(self, server: web.Server, door: Door, check: Check, **options: Any) -> None:
+    def __init__(self, server: web.Server, port: Port, check: Check, **options: Any) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **options)
-        self._door = door
+        self._port = port
         self._check = check
         self._socket = -1
         self._sparing = False
@@ -110,11 +110,11 @@ class ClientConnection(RequestHandler):
             self._socket = cast(socket.socket, transport.get_extra_info("socket")).fileno()
             # So `writing_paused` is true whenever the transport holds any byte.
             cast(asyncio.Transport, transport).set_write_buffer_limits(0)
-        self._door.admit(self)
+        self._port.admit(self)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self._door.part(self)
+        self._port.release(self)
         self._wake()
 
     @property
@@ -154,8 +154,8 @@ class ClientConnection(RequestHandler):
             self._pending = pending = self._check(self, message)
             if pending.cached and waiter is not None:
                 self._waiter = None  # nothing may wake the request loop until this reply has ended
-                turns, start = self._door.turns, partial(self._start, pending, waiter)
-                return turns.small(start) if pending.small else turns.large(start)
+                order, start = self._port.reply_order, partial(self._start, pending, waiter)
+                return order.small(start) if pending.small else order.large(start)
             if pending.start():
                 self._answered()
         return self._resume(waiter)
@@ -193,11 +193,15 @@ class ClientConnection(RequestHandler):
         response.force_close()
         return response
 
-    def send(self, buffers: Sequence[bytes | memoryview], total: int, spill: int = _PROBE) -> int:
-        """Send what the socket takes now and up to `spill` more, and return how much. Keeps no buffer."""
+    def check_open(self) -> asyncio.Transport:
         transport = self.transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError("the client hung up")
+        return transport
+
+    def send(self, buffers: Sequence[bytes | memoryview], total: int, spill: int = _PROBE) -> int:
+        """Send what the socket takes now and up to `spill` more, and return how much. Keeps no buffer."""
+        transport = self.check_open()
         if self._paused:
             return 0
         count = 0
@@ -245,7 +249,7 @@ class ClientConnection(RequestHandler):
             self._answered()
             self._resume(waiter)
         else:
-            self._door.replies.spawn(self._finish(pending, waiter))
+            self._port.replies.spawn(self._finish(pending, waiter))
 
     async def _finish(self, pending: Pending, waiter: asyncio.Future[None]) -> None:
         try:

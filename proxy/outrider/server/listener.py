@@ -13,7 +13,7 @@ from aiohttp import web
 from outrider.config import Address, ConfigError, Settings
 from outrider.metrics import Metrics
 from outrider.server.connection import Check, ClientConnection
-from outrider.server.turns import Turns
+from outrider.server.reply_order import ReplyOrder
 from outrider.tasks import Tasks
 
 # A 1,024-byte key, percent-encoded and presigned with a session token, is about 6 KiB.
@@ -29,7 +29,7 @@ _TURN_AWAY_SECONDS = 2.0
 class Listener:
     def __init__(self, settings: Settings, check: Check, metrics: Metrics) -> None:
         self.replies = Tasks()
-        self.turns = Turns()
+        self.reply_order = ReplyOrder()
         self._settings = settings
         self._check = check
         self._server = web.Server(lambda http: cast(ClientConnection, http.protocol).handle(http))
@@ -83,7 +83,7 @@ class Listener:
         else:
             client.abort()
 
-    def part(self, client: ClientConnection) -> None:
+    def release(self, client: ClientConnection) -> None:
         self._clients.discard(client)
         self._turned_away.discard(client)
         if self._draining and not self._clients:

@@ -13,11 +13,12 @@ from outrider.s3.reads import Read
 
 # A shorter range is fetched whole, unless its client hangs up early. Reading a longer one through is a habit.
 LONG_READ = 4 << 20
-# The first window of a client that hangs up early, on a range longer than any tail. It is more than the
-# client's socket takes unread.
+# The first window of a client that hangs up early, on a range longer than any tail.
 _SHORT_WINDOW, _LONGEST_TAIL = 256 << 10, 1 << 20
 # So much of what was sent may lie in the client's socket. Each further byte opens the window by this many.
-_UNREAD, _GROWTH = 192 << 10, 8
+_UNREAD, _GROWTH = 512 << 10, 8
+# A client that wanted only the first bytes has hung up by this long after they were sent.
+HANG_UP_SECONDS = 0.005
 _MAX_CLIENTS = 256
 
 

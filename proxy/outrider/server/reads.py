@@ -5,6 +5,7 @@ out, the reply starts again; after that, the connection is broken. The head is h
 bytes of the body are at hand, so most failures can still be answered properly.
 """
 
+import asyncio
 import time
 from typing import Literal, Protocol, get_args
 
@@ -20,7 +21,7 @@ from outrider.s3.ranges import ByteRange
 from outrider.s3.reads import Read
 from outrider.server import heads
 from outrider.server.connection import MAX_BUFFERS, ClientConnection
-from outrider.server.read_ahead import LONG_READ, ReadAhead, window_after
+from outrider.server.read_ahead import HANG_UP_SECONDS, LONG_READ, ReadAhead, window_after
 
 # One write hands the socket at most this much, so other connections get their turn.
 _BURST = 2 << 20
@@ -37,6 +38,9 @@ class Observer(Protocol):
 
     def reading(self, read: Read, version: Version, start: int, end: int, missed: bool, now: float) -> None:
         """A read, or the next stretch of a long one, is being served. A HEAD has an empty range."""
+
+    def peeking(self, read: Read, version: Version, start: int, missed: bool, now: float) -> None:
+        """A reply has begun that its client may cut short. `reading` follows if it goes on."""
 
 
 class ReadPath:
@@ -60,9 +64,9 @@ class ReadPath:
 
 class Reply:
     __slots__ = (
-        "_asked", "_client", "_closing", "_end", "_first_window", "_head", "_lookup", "_missed", "_path",
-        "_position", "_read", "_start", "_tier", "_ttl", "_version", "arrival", "forward", "served",
-        "started", "status",
+        "_asked", "_client", "_closing", "_end", "_first_sent", "_first_window", "_head", "_lookup",
+        "_missed", "_observed", "_path", "_position", "_read", "_start", "_tier", "_ttl", "_version",
+        "arrival", "forward", "served", "started", "status",
     )  # fmt: skip
 
     def __init__(
@@ -76,8 +80,9 @@ class Reply:
         self._version: Version | None = None
         self._lookup: Lookup | None = None
         self._head = b""
-        self._start = self._position = self._asked = self._end = 0
+        self._start = self._position = self._asked = self._observed = self._end = 0
         self._first_window = WINDOW
+        self._first_sent = 0.0
         self._missed = False  # the last stretch that was asked for needs the origin
         self._tier: Tier = "ram"
         self.arrival = arrival
@@ -117,7 +122,7 @@ class Reply:
         if self.forward:
             return False
         done = self._send()
-        self._observe(self._start, self.arrival)
+        self._observe_start(self.arrival)
         return done
 
     async def finish(self) -> None:
@@ -160,7 +165,7 @@ class Reply:
         if isinstance(found, Version):
             self._bind(found)
             if not self.forward:
-                self._observe(self._start, time.monotonic())
+                self._observe_start(time.monotonic())
         elif isinstance(found, Response) and read.conditions is None:
             self.status, self.served = found.status, heads.MISS
             self._head = heads.relayed(found, read.head, self._closing)
@@ -187,7 +192,7 @@ class Reply:
             self._start = self._position = self._asked = self._end = 0
             return
         start, end = (0, 0) if read.head else span or (0, version.size)
-        self._start = self._position = self._asked = start
+        self._start = self._position = self._asked = self._observed = start
         self._end = end
         if start < end:
             self._first_window = self._path.read_ahead.first_window(read, end - start, end == version.size)
@@ -209,30 +214,53 @@ class Reply:
         if position + window < end:
             if position + window - self._asked < min(MAX_PART, window // 2):
                 return
-            if window == self._first_window < LONG_READ and position < self._asked:
-                return  # what has been sent may only be lying in the client's socket
             end = position + window
+        cautious = position < self._asked and self._first_window < LONG_READ
+        if cautious and (window == self._first_window or self._pause()):
+            return  # what has been sent may only be lying in the client's socket
         first, self._asked = max(position, self._asked), end
         self._missed = not self._path.cache.demand(self._version, first, end, urgent=first == position)
+
+    def _pause(self) -> float:
+        """How much longer a client that may hang up has for that, before more is fetched for it."""
+        if self._first_window >= LONG_READ or self._version is None or not self.started:
+            return 0
+        remaining = self._first_sent + HANG_UP_SECONDS - time.monotonic()
+        return remaining if remaining > 0 and self._version.needs_origin(self._asked, self._asked + 1) else 0
 
     def _hung_up(self) -> None:
         if self._version is not None and self._end == self._version.size:
             self._path.read_ahead.cut_short(self._read, self.sent)
 
-    def _observe(self, start: int, now: float) -> None:
+    @property
+    def _tentative(self) -> bool:
+        """Whether what has been asked for says little of what the client wants."""
+        return self._first_window < LONG_READ and self._asked < self._end and self.sent < LONG_READ
+
+    def _observe_start(self, now: float) -> None:
+        if not self._tentative:
+            self._observe(now)
+        elif (observer := self._path.observer) is not None and self._version is not None:
+            observer.peeking(self._read, self._version, self._start, self._missed, now)
+
+    def _observe(self, now: float) -> None:
         observer = self._path.observer
-        if observer is not None and self.status != 304:
+        if observer is not None and self.status != 304 and not self._tentative:
             assert self._version is not None
+            start, self._observed = self._observed, self._asked
             observer.reading(self._read, self._version, start, self._asked, self._missed, now)
 
     async def _stream(self) -> None:
         cache, client = self._path.cache, self._client
         while self._head or self._position < self._end:
             if self._asked < self._end:
+                if self._position == self._asked and (pause := self._pause()):
+                    await asyncio.sleep(pause)
+                    self._client.check_open()
                 asked = self._asked
                 self._ask()
                 if self._asked > asked:
-                    self._observe(asked, time.monotonic())
+                    self._observe(time.monotonic())
             extent = None
             if self._position < self._end:
                 assert self._version is not None
@@ -275,7 +303,9 @@ class Reply:
         if not extents and (position < end or not head):
             return False
         count = self._client.send(buffers, len(head) + position - first)
-        self.started = self.started or count > 0
+        if count and not self.started:
+            self.started = True
+            self._first_sent = time.monotonic() if self._first_window < LONG_READ else 0.0
         self._head = head[count:]
         reached = first + count - len(head)
         for extent in extents:

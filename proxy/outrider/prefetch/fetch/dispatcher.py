@@ -64,10 +64,27 @@ class Dispatcher:
                 done = (footer := active.known_footer(self._footers, file, version)) is not None
             if not done or action is Action.SUPPLY:
                 active.workers += 1
-                self._pool.spawn(partial(self._run, active, order))
+                if version is None or not self._start(active, order, version):
+                    self._pool.spawn(partial(self._run, active, order))
                 return False
         self._finish(active, order, version, footer)
         return True
+
+    def _start(self, active: ActiveScan, order: Order, version: Version) -> bool:
+        """Most orders are for one gap in a known version, and a worker would cost a tenth more CPU."""
+
+        def ended() -> None:
+            active.workers -= 1
+
+        span = order.span.resolve(version.size) if order.span and order.action is Action.FETCH else None
+        started = (
+            span
+            and version.carried == active.carried
+            and self._pool.start(version, *span, order.ticket, ended)
+        )
+        if started:
+            order.ticket.fetch_ended()
+        return bool(started)
 
     def _has(self, active: ActiveScan, version: Version, span: ByteRange | None) -> bool:
         start, end = (span and span.resolve(version.size)) or (0, 0)

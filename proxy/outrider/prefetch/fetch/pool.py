@@ -108,6 +108,27 @@ class Pool:
                 self._release()
         return version
 
+    def start(
+        self, version: Version, start: int, end: int, ticket: Ticket, ended: Callable[[], None]
+    ) -> bool:
+        """Begin one request for a range now, with no worker. False if it needs `bring`."""
+        if version.stored or self._busy >= self._slots() or version.within(start, end):
+            return False
+        if not self.may_fetch(version.name) or not (
+            fills := self._cache.prefetch(version, start, end, ticket)
+        ):
+            return False
+
+        def release(fill: asyncio.Task[bool]) -> None:
+            self._failures.errors.value += fill.cancelled() or not fill.result()
+            ended()
+            self._release()
+
+        self._busy += 1
+        self._requests.value += 1
+        fills[0].add_done_callback(release)
+        return True
+
     async def charged(
         self, name: Name, carried: Headers, span: ByteRange | None, count: int, ticket: Ticket
     ) -> Version | None:

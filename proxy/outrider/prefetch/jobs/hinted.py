@@ -151,9 +151,9 @@ class HintedScan(Job, ActiveScan):
         """A longer read of a file's end than this is after data."""
         query = self.scan.query
         if query.tail.length < length <= tuning.WHOLE_TAIL:
-            self.scan.revise(replace(query, tail=replace(query.tail, length=length)))
+            self.scan.revise(query._replace(tail=replace(query.tail, length=length)))
 
     def _widen_gap(self, gap: int) -> None:
         """The engine reads across gaps like this one, and would wait a round trip for each."""
         if self.scan.query.merge_gap < gap <= MAX_PART:
-            self.scan.revise(replace(self.scan.query, merge_gap=int(gap * tuning.GAP_SLACK)))
+            self.scan.revise(self.scan.query._replace(merge_gap=int(gap * tuning.GAP_SLACK)))

@@ -39,6 +39,7 @@ class Learner:
         self._entries: deque[File] = deque(maxlen=tuning.ENTRIES_KEPT + 1)
         self._tail = Tail()
         self._small_files = False  # most of a small file is wanted
+        self._least_read = 0
         self._point = False
         self._learning = True
         self._grown = 0, 0.0  # the visit and time at which a column was last added
@@ -54,6 +55,8 @@ class Learner:
             scan.loaded(file, touch.file.footer)
         if touch.streamed:
             self.streamed, file.stretches = True, touch.layout
+        if touch.padded and self._least_read != touch.end - touch.start:
+            self._least_read, changed = touch.end - touch.start, True
         if not file.opening.visited:
             self._opened(file)
             self._revise()
@@ -75,7 +78,7 @@ class Learner:
         self.learn_files(known)
         self._tail = tail
         if not self.streamed:
-            self._pruning.judge()
+            self._pruning.judge(LearnedColumns(self._numbering, self.columns))
         self._revise()
 
     def read_since(self, step: Step) -> int:
@@ -126,15 +129,14 @@ class Learner:
             self._grown, self._pruning.clustered = (cursors.visits, now), None
         self.columns = columns
         if began:
-            self._revise()
-            self._pruning.judge()
+            self._pruning.judge(LearnedColumns(self._numbering, columns))
         return True
 
     def _begin(self, step: Step, layout: Layout, now: float) -> None:
         scan, file, cursors = self.scan, step.file, self.scan.units.cursors
         following = file.units.get(step.unit + 1)
         cut = step.unit + 1 < layout.units and not (following and following.visited)
-        step.run = self._unit_runs.step((file, step.unit), (file, step.unit + 1), cut)
+        step.run = self._unit_runs.step(file, step.unit, cut)
         # A query that starts anywhere but at the start may be after one unit.
         self._point = cursors.visits == 1 and (step.unit > 0 or file.opening.serial > 0) and not self.streamed
         if self._learning:
@@ -161,10 +163,9 @@ class Learner:
         if self._small_files and confidence is Confidence.FULL_SCAN:
             tail = Tail(tail.length, tuning.SMALL_FILE)
         bounds, splits = self._pruning.bounds, self._learn_splits()
-        if (files, columns, bounds, splits, tail, confidence) != (
-            old.files, old.columns, old.predicate, old.splits, old.tail, old.confidence,
-        ):  # fmt: skip
-            self.scan.revise(Query(files, columns, bounds, splits, tail, old.merge_gap, confidence))
+        parts = files, columns, bounds, splits, tail, old.merge_gap, confidence, self._least_read
+        if parts != old:
+            self.scan.revise(Query(*parts))
 
     def _confidence(self) -> Confidence:
         cursors, files = self.scan.units.cursors, self.order.files

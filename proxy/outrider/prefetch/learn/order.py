@@ -29,20 +29,20 @@ class OrderLearner:
 
     def __init__(self, filter_aware: bool, recalled: Guess | None) -> None:
         self.files = Files()
-        self.runs = Runs()
+        self.runs = Runs(tuning.ORDER_SLACK)
         self.lengths: dict[str, int] = {}  # the places in their runs of the files that the last call moved
         self._partitions = PartitionLearner() if filter_aware else None
         self._guess = self._recalled = recalled
         self._score = 0
         self._opened: dict[str, None] = {}
-        self._recent: deque[str] = deque(maxlen=tuning.ORDER_OPENS + tuning.ORDER_MEMORY)
+        self._recent: deque[str] = deque(maxlen=tuning.MAX_ORDER_MEMORY)
         self._ranks: dict[Order, dict[str, int]] = {}  # of the recent files
         self._ranked = 0  # how many files the table had then
 
     def learn_files(self, known: FileSet) -> None:
         """The table's files have become known, or been replaced."""
         recent = list(self._recent)
-        self.files, self.runs = Files(known), Runs()
+        self.files, self.runs = Files(known), Runs(tuning.ORDER_SLACK)
         self._guess, self._score = _AS_LISTED if known.seen_by_client else self._recalled, 0
         self._opened, self._ranked = {}, 0
         self._recent.clear()
@@ -59,21 +59,23 @@ class OrderLearner:
         self._recent.append(key)
         if known is None:
             return
+        while len(self._recent) > max(tuning.MIN_ORDER_MEMORY, len(known.sizes) * tuning.ORDER_MEMORY_SHARE):
+            self._recent.popleft()
         self._opened[key] = None
         if len(self._opened) > _MAX_OPENED:
             self._opened = dict.fromkeys(list(self._opened)[_MAX_OPENED // 2 :])
         fits = self._guess is not None and self._fits(known, key, *self._guess)
         self._score = min(max(self._score + (1 if fits else -1), tuning.WORST_SCORE), tuning.BEST_SCORE)
         stepped = [key]
-        if not fits and (better := self._better(known, key)) is not None:
-            (self._guess, self._score), self.runs = better, Runs()
+        if (better := self._better(known, fits)) is not None:
+            (self._guess, self._score), self.runs = better, Runs(tuning.ORDER_SLACK)
             stepped = [each for each in self._recent if each in known.sizes]
         order, stride = self._guess or _AS_LISTED
-        listed = known.seen_by_client and self._guess == _AS_LISTED
+        listed = self._is_listed(known)
         if self._partitions is not None and (listed or self._partitions.expected):
             self._partitions.opened(known.partition(key), self._passed(known, key) if listed else ())
         partitions = self._partitions.expected if self._partitions is not None and listed else None
-        if self._guess is None or self._score <= tuning.SHUFFLED_SCORE:
+        if self._guess is None or self._score <= (tuning.SHUFFLED_SCORE if listed else tuning.UNFIT_SCORE):
             confidence = Confidence.NONE
         elif not listed:
             confidence = Confidence.GUESSED
@@ -95,48 +97,59 @@ class OrderLearner:
     def _count_runs(self, known: FileSet, stepped: list[str]) -> None:
         assert self._guess is not None
         keys, stride = known.in_order(self._guess[0]), self._guess[1]
-        for index, key in enumerate(stepped):
-            rank = keys.index(key) + stride
-            following = keys[rank] if rank < len(keys) else None
-            # A file that came before the order fitted, such as a sample of the schema, ends no task.
-            cut = following is not None and (following not in self._opened or following in stepped[index:])
-            length = self.runs.step(key, following, cut and (len(stepped) == 1 or following in stepped))
-            self.lengths[key] = length
+        for key in stepped:
+            place, lane = divmod(rank := keys.index(key), stride)
+            following = keys[rank + stride] if rank + stride < len(keys) else None
+            # A lone file that came before the order fitted, such as a sample of the schema, ends no task.
+            lone = len(stepped) > 1 and not self._fits(known, key, *self._guess)
+            cut = following is not None and following not in self._opened and not lone
+            self.lengths[key] = self.runs.step(lane, place, cut)
 
     def _fits(self, known: FileSet, key: str, order: Order, stride: int) -> bool:
-        """Whether a file lies beside one that was opened before."""
+        """Whether a file lies beside one that was opened before; for a worker, lately."""
         keys = known.in_order(order)
         rank = keys.index(key)
-        if any(0 <= at < len(keys) and keys[at] in self._opened for at in (rank - stride, rank + stride)):
+        earlier = self._opened if self._is_listed(known) else self._recent
+        if any(0 <= at < len(keys) and keys[at] in earlier for at in (rank - stride, rank + stride)):
             return True
         files = self.files
         return files.partitions is not None and any(
             files.after(each) == key for each in list(self._recent)[-3:-1]
         )
 
-    def _better(self, known: FileSet, key: str) -> tuple[Guess, int] | None:
+    def _better(self, known: FileSet, fits: bool) -> tuple[Guess, int] | None:
         """An order that fits the last files better than the present one, and its score."""
         if len(self._recent) < 2:
             return None
-        if known.seen_by_client and self._guess != _AS_LISTED:
+        if self._is_listed(known):
+            if self._score >= 0:
+                return None  # threads open files a little out of order
+        elif known.seen_by_client:
             ranks = self._recent_ranks(known, Order.LISTED)
-            if len(ranks) > 1 and abs(ranks[-1] - ranks[-2]) == 1:
+            if len(ranks) > 1 and abs(ranks[-1] - ranks[-2]) == 1 and (not fits or _hits(ranks, 1) > 2):
                 return _AS_LISTED, 1
+        if fits:
+            return None
         scored = min(tuning.ORDER_OPENS, len(self._recent) - 1)
+        order, stride = self._guess or (Order.LISTED, 0)
+        present = _hits(self._recent_ranks(known, order), stride) if stride else 0
         best, most = None, 0
-        if self._guess is not None:
-            # One that is in force must be beaten clearly, and the listing's more so.
-            lead = 1 + (known.seen_by_client and self._guess == _AS_LISTED)
-            most = _hits(self._recent_ranks(known, self._guess[0]), self._guess[1]) + lead
         for order in (each for each in _WORKERS_ORDERS if each in known.orders):
             ranks = self._recent_ranks(known, order)
             gap = ranks[-1] - ranks[-2] if len(ranks) > 1 else 0
-            for stride in {1, gap} if 1 < gap <= tuning.MAX_STRIDE else (1,):
-                hits = _hits(ranks, stride)
+            for each in {1, gap} if 1 < gap <= tuning.MAX_STRIDE else (1,):
+                hits = _hits(ranks, each)
                 # Any two files are some way apart, so a stride takes three.
-                if hits > most and hits > (stride > 1) and hits >= min(scored * tuning.ORDER_FIT, scored - 1):
-                    best, most = (order, stride), hits
+                enough = hits > (each > 1) and hits >= min(scored * tuning.ORDER_FIT, scored - 1)
+                # Files of about one size come a little out of order, which looks like any small stride.
+                clear = each == stride or self._score <= 0
+                if enough and clear and hits > max(most, present + self._is_listed(known)):
+                    best, most = (order, each), hits
         return None if best is None else (best, most)
+
+    def _is_listed(self, known: FileSet) -> bool:
+        """Whether the client listed the files, and is taken to follow that."""
+        return known.seen_by_client and self._guess == _AS_LISTED
 
     def _recent_ranks(self, known: FileSet, order: Order) -> list[int]:
         if self._ranked != len(known.sizes):

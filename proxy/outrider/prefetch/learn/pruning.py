@@ -7,6 +7,7 @@ from itertools import islice
 from outrider.formats.layout import Span, bits
 from outrider.prefetch import tuning
 from outrider.prefetch.learn.bounds import Bounds, apart, infer
+from outrider.prefetch.query import Columns
 from outrider.prefetch.scan.engine import Scan
 from outrider.prefetch.scan.file import MAX_FILES, File, Step
 
@@ -29,10 +30,9 @@ class Pruning:
             self.bounds = None
         self._skipping |= self._scan.units.cursors.jumped and self.clustered is not False
 
-    def judge(self) -> None:
+    def judge(self, columns: Columns) -> None:
         """Weigh the statistics of recent visits, asking for those that are missing."""
-        columns = self._scan.query.columns
-        if not self._enabled or columns is None or not (self._skipping or self.clustered is None):
+        if not self._enabled or not (self._skipping or self.clustered is None):
             return
         read = [(step.file, step.unit) for step in islice(reversed(self._scan.visited), tuning.FILTER_VISITS)]
         if len(read) < 2 or (layout := read[0][0].layout) is None:

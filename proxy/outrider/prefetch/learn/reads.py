@@ -51,6 +51,7 @@ class Touch(NamedTuple):
     layout: Layout | None = None
     unit: int = OPENING
     columns: int = 0
+    padded: bool = False  # it runs on past them to a round length
 
     @property
     def streamed(self) -> bool:
@@ -153,6 +154,13 @@ class Reads:
         located = layout.locate(start, end)
         if not located:
             return self._indexes(file, layout, start, end)
+        length, (unit, columns, partial) = end - start, located[0]
+        # A read that starts with a whole chunk and stops in a later one, at a round length, is padded.
+        if columns and length.bit_count() == 1 and length <= tuning.LONGEST_PADDING and located[-1].partial:
+            whole = layout.ranges(unit, columns)
+            if isinstance(whole, list) and whole and whole[0][0] == start:
+                file.has_data = True
+                return [Touch(file, start, end, layout, unit, columns, padded=True)]
         touches = []
         for unit, columns, partial in located:
             for column, count in partial:

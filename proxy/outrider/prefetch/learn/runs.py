@@ -11,55 +11,69 @@ _MAX_RUNS = 128
 
 
 class _Run:
-    __slots__ = ("cut", "length", "moves")
+    __slots__ = ("cut", "first", "last", "moves")
 
-    def __init__(self) -> None:
-        self.length = 0
+    def __init__(self, place: int) -> None:
+        self.first = self.last = place
         self.cut = False  # if it stops here, it leaves something unread
         self.moves: deque[int] = deque(maxlen=tuning.RUN_OVERTAKEN)
 
+    @property
+    def length(self) -> int:
+        return self.last - self.first + 1
+
 
 class Runs:
-    """`limit` is the length of recent runs, once `evidence` of them have ended, and otherwise 0."""
+    """A place belongs to a run that ends at most `slack` before it, or less than that after it."""
 
-    def __init__(self) -> None:
+    def __init__(self, slack: int = 1) -> None:
         self._steps = 0
-        self._runs: dict[Hashable, _Run] = {}  # by the place that would extend each, the stalest first
+        self._offsets = sorted(range(1 - slack, slack + 1), key=lambda offset: abs(offset - 1))
+        self._runs: dict[tuple[Hashable, int], _Run] = {}  # by lane and last place, the stalest first
         self._moving: dict[_Run, None] = {}
         self._ended: deque[_Run] = deque(maxlen=tuning.RUNS_KEPT)
         self._count = self._limit = 0
 
     def limit(self, evidence: int) -> int:
+        """The length of recent runs, once this many have ended, and otherwise 0."""
         return self._limit if self._count >= evidence else 0
 
-    def step(self, place: Hashable, following: Hashable, cut: bool) -> int:
-        """Note a visit, and return its place in its run. `cut` says that `following` exists and is unread."""
+    def step(self, lane: Hashable, place: int, cut: bool) -> int:
+        """Note a visit, and return its place in its run. `cut` says that the next place is there, unread."""
         self._steps += 1
-        run = self._runs.pop(place, None) or _Run()
-        self._runs[following] = run
+        for offset in self._offsets:
+            if (run := self._runs.pop((lane, place - offset), None)) is not None:
+                break
+        run = run or _Run(place)
+        if place >= run.last:
+            run.last, run.cut = place, cut
+        run.first = min(run.first, place)
+        run.moves.append(self._steps)
+        self._runs[lane, run.last] = run
         if len(self._runs) > _MAX_RUNS:
             del self._runs[next(iter(self._runs))]
-        run.length, run.cut = run.length + 1, cut
-        run.moves.append(self._steps)
         self._moving.pop(run, None)
         self._moving[run] = None
-        changed = run in self._ended
+        if self._note_ends(run):
+            lengths = [each.length for each in self._ended] or [0]
+            middle = median_low(lengths)
+            self._limit = max((each for each in lengths if each < tuning.DOUBLE_RUN * middle), default=0)
+        return place - run.first + 1
+
+    def _note_ends(self, moved: _Run) -> bool:
+        """True if the runs that count as ended have changed."""
+        changed = moved in self._ended
         if changed:
-            self._ended.remove(run)
+            self._ended.remove(moved)
             self._count -= 1
-        if self._limit and run.length > 2 * self._limit + 1:
+        if self._limit and moved.length > 2 * self._limit + 1:
             self._ended.clear()
             self._count, changed = 0, True
-        overtaken = run.moves[0] if len(run.moves) == tuning.RUN_OVERTAKEN else 0
-        while (stalest := next(iter(self._moving))).moves[-1] < max(
-            overtaken, self._steps - tuning.RUN_ABANDONED
-        ):
+        overtaken = moved.moves[0] if len(moved.moves) == tuning.RUN_OVERTAKEN else 0
+        since = max(overtaken, self._steps - tuning.RUN_ABANDONED)
+        while (stalest := next(iter(self._moving))).moves[-1] < since:
             del self._moving[stalest]
             if stalest.cut:
                 self._ended.append(stalest)
                 self._count, changed = self._count + 1, True
-        if changed:
-            lengths = [each.length for each in self._ended] or [0]
-            middle = median_low(lengths)
-            self._limit = max((each for each in lengths if each < tuning.DOUBLE_RUN * middle), default=0)
-        return run.length
+        return changed

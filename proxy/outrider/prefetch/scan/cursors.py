@@ -68,6 +68,10 @@ class Cursors:
     def is_open(self, step: Step) -> bool:
         return step.serial >= 0 and self.visits - step.serial <= self.lag
 
+    def is_position(self, step: Step) -> bool:
+        """Whether a thread has come to this step, and gone no further."""
+        return any(cursor.position is step for cursor in self.all)
+
     @property
     def lead(self) -> int:
         """How many steps the cursor nearest the end of its plan has left."""

@@ -92,7 +92,7 @@ class Scan:
     def open(self, file: File, now: float) -> bool:
         """Note that the engine is in a file. True if it has just come."""
         self._unplanned += 1
-        if not self.openings.cursors.visit(file.opening, now):
+        if not self.openings.visit(file, now):
             return False
         self._reading_data = (
             bool(self.visited) and self.visited[-1].file.opening.serial + 2 > file.opening.serial

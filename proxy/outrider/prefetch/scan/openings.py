@@ -2,7 +2,7 @@
 
 from outrider.origin.pace import MAX_PART
 from outrider.prefetch import tuning
-from outrider.prefetch.query import Access, Confidence, Query
+from outrider.prefetch.query import Confidence, Query
 from outrider.prefetch.scan.cursors import Cursor, Cursors, Halt
 from outrider.prefetch.scan.file import MAX_FILES, Action, File, MetFiles, Order, Step
 from outrider.prefetch.scan.window import Window
@@ -20,6 +20,9 @@ class Openings:
         self._met = met
         self._window = window
         self._next: Step | None = None
+        self._guessed: set[File] = (
+            set()
+        )  # those whose data was fetched on a guess, and that are still unopened
 
     def after(self, file: File) -> File | None:
         """The file that is expected to follow this one. A file with no key stands before the first."""
@@ -35,15 +38,21 @@ class Openings:
         if not file.loading and len(self.needed) < MAX_FILES:
             self.needed[file] = leaves
 
-    def is_promising(self, file: File) -> bool:
+    def may_enter(self, file: File) -> bool:
         """Whether the engine is likely enough to come to a file for its data to be fetched."""
-        step = file.opening
-        if step.cursor is None:
-            return step.visited
-        if self.query.files.confidence is not Confidence.GUESSED or self.query.splits.files:
+        cursor = file.opening.cursor
+        if cursor is None or file in self._guessed:
+            return file.opening.visited or cursor is not None
+        if self.query.files.confidence is not Confidence.GUESSED:
             return True
-        position = step.cursor.position
-        return step.order - position.order <= _guesses(position.run)
+        if len(self._guessed) >= self._guesses(cursor):
+            return False
+        self._guessed.add(file)
+        return True
+
+    def visit(self, file: File, now: float) -> bool:
+        self._guessed.discard(file)
+        return self.cursors.visit(file.opening, now)
 
     def plan_needed(self, orders: list[Order], slots: int) -> None:
         for file, leaves in list(self.needed.items())[: slots - len(orders)]:
@@ -54,8 +63,8 @@ class Openings:
     def plan(self, orders: list[Order], slots: int) -> bool:
         """Add orders until there are `slots`. True if another file was reached."""
         cursors, query = self.cursors, self.query
-        if query.tail.access is Access.BY_FOOTER and not query.tail.length and cursors.visits < 2:
-            return False
+        if not (query.tail.length or query.columns) and cursors.visits < 2:
+            return False  # one HEAD says little
         limit = tuning.FIRST_FILES_AHEAD + tuning.FILES_AHEAD_PER_VISIT * (cursors.visits - 1)
         if query.confidence is Confidence.STATED and self.layout_bytes > 1:
             limit = max(limit, tuning.STATED_FILES_AHEAD)
@@ -104,6 +113,8 @@ class Openings:
             return False
         step.asked = max(step.asked, count, 1)
         file.loading = True
+        if count == file.size and not step.visited and self.query.files.confidence is Confidence.GUESSED:
+            self._guessed.add(file)
         orders.append(Order(action, file, step.charge(window.tails, more), span, leaves))
         return True
 
@@ -123,17 +134,20 @@ class Openings:
 
     def _may_extend(self, cursor: Cursor) -> bool:
         query, cursors = self.query, self.cursors.all
-        if query.files.confidence is Confidence.GUESSED:
-            return bool(query.splits.files) or cursor.depth < 2 + 2 * _guesses(cursor.position.run)
-        # Of many files that were opened once and not read, most are samples.
-        return (
-            cursor.visits != 1
-            or len(cursors) <= 2
-            or cursor is cursors[0]
-            or bool(cursor.position.file.units)
-        )
+        if query.files.confidence is not Confidence.GUESSED:
+            # Of many files that were opened once and not read, most are samples.
+            lone = cursor.visits == 1 and not cursor.position.file.units
+            return not lone or len(cursors) <= 2 or cursor is cursors[0]
+        if query.tail.whole_below:
+            return len(self._guessed) < self._guesses(cursor)  # a tail is all of a file
+        return cursor.depth < 2 + 2 * self._guesses(cursor)
 
-
-def _guesses(run: int) -> int:
-    """How many files' data may be fetched on a guess, this far into a run."""
-    return (run - tuning.GUESS_AFTER_FILES) // tuning.FILES_PER_GUESS + 1
+    def _guesses(self, cursor: Cursor) -> int:
+        """How many files may have been fetched on a guess and not opened, for this cursor to add one."""
+        files, splits = self.query.files, self.query.splits
+        within_run = splits.files >= tuning.GUESS_RUN
+        if not within_run and cursor.position.run < tuning.GUESS_RUN:
+            return 0
+        first = tuning.FIRST_GUESS_STRIDED if files.stride > 1 else tuning.FIRST_GUESS
+        earned = (self.cursors.visits - first) // tuning.FILES_PER_GUESS + 1
+        return min(earned + within_run * tuning.GUESSES_WITHIN_A_RUN, MAX_FILES)

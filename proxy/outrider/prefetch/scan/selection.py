@@ -52,4 +52,8 @@ def is_wanted(query: Query, file: File, layout: Layout, unit: int) -> bool:
 
 def ranges_of(query: Query, layout: Layout, unit: int, columns: int) -> list[Range] | NeedsBytes:
     found = layout.ranges(unit, columns)
-    return found if isinstance(found, NeedsBytes) else merged(found, query.merge_gap)
+    if isinstance(found, NeedsBytes):
+        return found
+    if least := query.least_read:
+        found = [(start, max(end, min(start + least, layout.footer_start))) for start, end in found]
+    return merged(found, query.merge_gap)

@@ -158,7 +158,7 @@ class Units:
                     following, hops = openings.after(following), hops + 1
                 if following is None:
                     return Halt.END
-                if query.confidence is not Confidence.STATED and not openings.is_promising(following):
+                if query.confidence is not Confidence.STATED and not openings.may_enter(following):
                     break
                 file, unit = following, 0
             elif leaves := selection.missing_statistics(query, file, layout):

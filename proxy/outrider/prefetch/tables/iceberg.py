@@ -33,7 +33,7 @@ class IcebergWalk(Walk):
         self, loader: Loader, bucket: str, root: str, carried: Headers, deletes: dict[Name, Walk]
     ) -> None:
         super().__init__(loader, bucket, root, carried, deletes)
-        self._turns = count()
+        self._serials = count()
         self._snapshot_turn = -1
         self._reads: dict[Name, int] = {}  # each Avro file that the engine has read, and its last turn
         self._opening: set[Name] = set()
@@ -47,13 +47,13 @@ class IcebergWalk(Walk):
         if name.key.endswith(".avro"):
             if name not in self._reads and len(self._reads) >= MAX_NAMES:
                 del self._reads[next(iter(self._reads))]
-            self._reads[name] = next(self._turns)
+            self._reads[name] = next(self._serials)
             if name in self._manifests.sizes:
                 self._read_manifest(name)
                 return
         if name not in self._opening and len(self._opening) < MAX_NAMES:
             self._opening.add(name)
-            self.spawn(self._open(name, next(self._turns)))
+            self.spawn(self._open(name, next(self._serials)))
 
     async def resolve(
         self, metadata_key: str | None = None, limit: int = RESOLVE_BYTES, deletes: bool = True

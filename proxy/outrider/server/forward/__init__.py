@@ -9,17 +9,22 @@ from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.s3.requests import S3Request
 from outrider.server.access import Grant
+from outrider.server.forward.changes import ChangeListener
 from outrider.server.forward.reads import ForwardedRead
 from outrider.server.forward.shared import Forwarding
-from outrider.server.forward.witness import Witness
 from outrider.server.forward.writes import ForwardedWrite
 
 
 class Forwarder:
     def __init__(
-        self, settings: Settings, upstream: Upstream, policy: Policy, metrics: Metrics, witness: Witness
+        self,
+        settings: Settings,
+        upstream: Upstream,
+        policy: Policy,
+        metrics: Metrics,
+        changes: ChangeListener,
     ) -> None:
-        self._shared = Forwarding(settings, upstream, metrics, witness)
+        self._shared = Forwarding(settings, upstream, metrics, changes)
         self._policy = policy
         # Apart, so that a write never inherits a connection that the origin closed after a failed read.
         self._reads = Exchanges(settings.origin_timeout)

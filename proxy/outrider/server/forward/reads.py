@@ -153,9 +153,9 @@ class ForwardedRead:
         page = None if body is None else parse_listing(request.bucket, request.params, body)
         if page is None:
             # The client may now know of changes that we do not, and must not then read stale data.
-            self._shared.witness.bucket_changed(request.bucket)
+            self._shared.changes.bucket_changed(request.bucket)
         else:
-            self._shared.witness.listed(page, sent, request)
+            self._shared.changes.listed(page, sent, request)
 
     def _note_body(self, exchange: Exchange) -> None:
         if operations.is_object_read(self._request) and (body := body_of(exchange.status, exchange.headers)):

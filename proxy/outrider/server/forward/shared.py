@@ -10,8 +10,8 @@ from outrider.origin.traffic import Traffic
 from outrider.origin.upstream import Upstream
 from outrider.s3 import sigv4
 from outrider.s3.requests import HOP_BY_HOP, PRESIGNING, S3Request
+from outrider.server.forward.changes import ChangeListener
 from outrider.server.forward.relay import SMALL
-from outrider.server.forward.witness import Witness
 
 # For all listings and batch deletes that are held whole: about eighty full pages of ordinary keys.
 DOCUMENT_BUDGET = 24 << 20
@@ -41,10 +41,12 @@ class Room:
 
 
 class Forwarding:
-    def __init__(self, settings: Settings, upstream: Upstream, metrics: Metrics, witness: Witness) -> None:
+    def __init__(
+        self, settings: Settings, upstream: Upstream, metrics: Metrics, changes: ChangeListener
+    ) -> None:
         self.settings = settings
         self.upstream = upstream
-        self.witness = witness
+        self.changes = changes
         self.free = DOCUMENT_BUDGET
         self.unasked_until = 0.0  # until when uploads go without Expect: 100-continue
         self.traffic = Traffic.of("forward", metrics)

@@ -1,8 +1,8 @@
 """Forwarding a request that has a body or changes something.
 
 A write is never retried: the client alone knows whether that is safe. It is sent again only when the origin
-has refused it for its region or credentials, and then only if no part of its body has been lost. The witness
-hears that a write has ended before the client can, whatever the outcome.
+has refused it for its region or credentials, and then only if no part of its body has been lost. The change
+listener hears that a write has ended before the client can, whatever the outcome.
 """
 
 import asyncio
@@ -108,15 +108,15 @@ class ForwardedWrite:
         # Some stores drop a key's leading slashes.
         self._open_keys = {alias for key in keys for alias in (key, key.lstrip("/")) if alias}
         for key in self._open_keys:
-            self._shared.witness.write_began(self._request.bucket, key)
+            self._shared.changes.write_began(self._request.bucket, key)
 
     def _end(self, certain: bool) -> None:
         keys, self._open_keys = self._open_keys, ()
         for key in keys:
-            self._shared.witness.write_ended(self._request.bucket, key, certain)
+            self._shared.changes.write_ended(self._request.bucket, key, certain)
         if self._bucket_wide:
             self._bucket_wide = False
-            self._shared.witness.bucket_changed(self._request.bucket)
+            self._shared.changes.bucket_changed(self._request.bucket)
 
     async def _exchange(self, may_resend: bool) -> bool:
         """True once the client has its reply; False if the request is to be sent again."""

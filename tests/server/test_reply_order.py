@@ -1,6 +1,6 @@
 import asyncio
 
-from outrider.server.turns import BACK_TO_BACK_SECONDS, QUIET_SECONDS, SLICE_SECONDS, Turns
+from outrider.server.reply_order import BACK_TO_BACK_SECONDS, QUIET_SECONDS, SLICE_SECONDS, ReplyOrder
 
 
 class Jobs:
@@ -8,7 +8,7 @@ class Jobs:
 
     def __init__(self):
         self.now, self.done = 0.0, []
-        self.turns = Turns(lambda: self.now)
+        self.reply_order = ReplyOrder(lambda: self.now)
 
     def job(self, name, seconds=0.0):
         def run():
@@ -21,8 +21,8 @@ class Jobs:
 async def test_large_replies_share_out_the_turns_in_order_and_a_small_one_goes_past():
     jobs = Jobs()
     for number in range(5):
-        jobs.turns.large(jobs.job(number, SLICE_SECONDS * 0.6))
-    jobs.turns.small(jobs.job("small"))
+        jobs.reply_order.large(jobs.job(number, SLICE_SECONDS * 0.6))
+    jobs.reply_order.small(jobs.job("small"))
     turns = []
     for _ in range(3):
         await asyncio.sleep(0)
@@ -32,10 +32,10 @@ async def test_large_replies_share_out_the_turns_in_order_and_a_small_one_goes_p
 
 async def test_with_no_small_reply_lately_large_ones_take_one_turn():
     jobs = Jobs()
-    jobs.turns.small(lambda: None)
+    jobs.reply_order.small(lambda: None)
     jobs.now += QUIET_SECONDS
     for number in range(5):
-        jobs.turns.large(jobs.job(number, SLICE_SECONDS))
+        jobs.reply_order.large(jobs.job(number, SLICE_SECONDS))
     await asyncio.sleep(0)
     assert jobs.done == [0, 1, 2, 3, 4]
 
@@ -43,9 +43,9 @@ async def test_with_no_small_reply_lately_large_ones_take_one_turn():
 async def test_small_replies_go_at_once_unless_they_come_back_to_back():
     jobs = Jobs()
     for number in range(3):
-        jobs.turns.small(jobs.job(number))
+        jobs.reply_order.small(jobs.job(number))
     assert jobs.done == [0]
     await asyncio.sleep(0)
     jobs.now += 2 * BACK_TO_BACK_SECONDS
-    jobs.turns.small(jobs.job(3))
+    jobs.reply_order.small(jobs.job(3))
     assert jobs.done == [0, 1, 2, 3]

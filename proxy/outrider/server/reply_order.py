@@ -20,7 +20,7 @@ QUIET_SECONDS = 1.0
 Job = Callable[[], None]
 
 
-class Turns:
+class ReplyOrder:
     """Each job runs once, now or in a later turn, and must not raise."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

@@ -9,7 +9,7 @@ from outrider.s3.listings import Page
 from outrider.s3.requests import S3Request
 
 
-class Witness(Protocol):
+class ChangeListener(Protocol):
     """Hears of what passes through that bears on cached objects, before the client can."""
 
     def write_began(self, bucket: str, key: str) -> None: ...
@@ -22,7 +22,7 @@ class Witness(Protocol):
     def listed(self, page: Page, sent: float, request: S3Request) -> None: ...
 
 
-class CatalogWitness:
+class CatalogUpdater:
     def __init__(self, catalog: Catalog, on_listing: Callable[[Page, S3Request], None] | None) -> None:
         self._catalog = catalog
         self._on_listing = on_listing

@@ -1,0 +1,67 @@
+"""Real Spark on MinIO through a sidecar, with the README's settings. Run by `scripts/test-java`."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from loadtests.clusters.spark import hadoop_aws, local_settings
+from tests.support.environment import environment
+
+ROOT = Path(__file__).parents[2]
+FILES, ROWS = 16, 40_000
+
+
+def sales(number):
+    ids = pa.array(range(number * ROWS, (number + 1) * ROWS))
+    padding = pc.random(ROWS, initializer=number)
+    return pa.table({"quantity": pc.bit_wise_and(ids, 63), "a": padding, "amount": ids, "b": padding})
+
+
+@pytest.mark.timeout(900)  # The first run downloads the AWS SDK.
+def test_spark_reads_and_writes_through_the_sidecar(serve, minio, bucket, tmp_path):
+    for number in range(FILES):
+        pq.write_table(sales(number), sink := io.BytesIO(), row_group_size=ROWS // 2)
+        minio.put(bucket, f"sales/part-{number}.parquet", sink.getvalue())
+    sidecar = serve(minio.url)
+    recipe = re.search(r"```properties\n# Spark.*\n((?s:.*?))```", (ROOT / "README.md").read_text())[1]
+    assert hadoop_aws() in recipe
+    local = "".join(f"{name} {value}\n" for name, value in local_settings().items())
+    (settings := tmp_path / "spark.conf").write_text(
+        recipe.replace("127.0.0.1:7373", sidecar.address) + local
+    )
+    submit = [
+        Path(sys.executable).with_name("spark-submit"),
+        "--master",
+        "local[2]",
+        "--properties-file",
+        settings,
+    ]
+    job = subprocess.run(
+        [*submit, Path(__file__).with_name("spark_job.py"), bucket],
+        env=environment(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert job.returncode == 0, job.stderr[-5000:] + job.stdout[-5000:]
+
+    amounts = range(FILES * ROWS)
+    selected = [amount for amount in amounts if amount & 63 < 25]
+    [answers] = [json.loads(line) for line in job.stdout.splitlines() if line.startswith("[[")]
+    assert answers == [[len(selected), sum(selected)], [len(amounts), sum(amounts)]]
+    listing = minio.request("GET", f"/{bucket}?list-type=2&prefix=copy%2Fpart").ok().body.decode()
+    written = [
+        pq.read_table(io.BytesIO(minio.get(bucket, key).ok().body))
+        for key in re.findall(r"<Key>(.*?)<", listing)
+    ]
+    assert len(written) == 3 and sorted(pa.concat_tables(written)["amount"].to_pylist()) == list(amounts)
+    assert sidecar.metric("requests_total", method="PUT") >= 3
+    assert sidecar.metric("prefetch_consumed_bytes_total") > 0 == sidecar.metric("prefetch_errors_total")
