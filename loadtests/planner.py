@@ -6,6 +6,7 @@ traces/ holds those of cluster workers, which are replayed as they are, with no 
 """
 
 import argparse
+import gc
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ RECORDED = ("duckdb wide", "datafusion wide", "polars wide", "loop wide")
 SIZES = ((100, 10), (100, 2000), (10_000, 100), (100_000, 10), (100_000, 2000))  # files, columns
 RECORDED_COLUMNS = 121
 CHUNK = 80_000
-FOOTER = 300_000  # Room for the longest tail read, so that none overlaps a chunk.
+FOOTER = 8_000
+PADDING = 530_000  # Room before the footer for the longest tail read, so that none overlaps a chunk.
 
 
 def record() -> None:
@@ -62,7 +64,8 @@ def record() -> None:
 
 def layout_of(columns: int) -> Chunks:
     names = tuple(f"c{column}" for column in range(columns))
-    return chunks(Schema(names, names), range(4, 5 + WIDE_GROUPS * columns * CHUNK, CHUNK))
+    edges = range(4, 5 + WIDE_GROUPS * columns * CHUNK, CHUNK)
+    return chunks(Schema(names, names), edges, edges[-1] + PADDING)
 
 
 def stretched(trace: list[list[int]], files: int, layout: Chunks) -> Iterator[tuple[int, int, int]]:
@@ -106,7 +109,9 @@ def main() -> None:
         record()
 
     figures = defaultdict(list)
+    gc.disable()  # or a collection of this program's own tables is charged to one read
     for _ in range(options.rounds):
+        gc.collect()
         for name, runs in replays(options.reads):
             observing, planning, misses, reads, fetched, direct = (
                 sum(getattr(run, total) for run in runs)

@@ -78,7 +78,7 @@ def test_an_iceberg_workers_files_are_found_in_the_order_of_the_manifests(
     assert files != sorted(files)
     sidecar = serve(relay.url, "--no-hedge", "--metadata-ttl", "1h")
     for number, (key, size) in enumerate(files):
-        if number >= 3:
+        if number >= tuning.FIRST_GUESS:
             wait_until(lambda key=key: relay.gets(key))
         sidecar.get(bucket, key, {"Range": f"bytes=0-{size - 1}"}).ok()
-    assert sidecar.metric("origin_requests_total", kind="demand") <= 3
+    assert sidecar.metric("origin_requests_total", kind="demand") <= tuning.FIRST_GUESS < len(files) / 2

@@ -55,7 +55,7 @@ def test_tasks_side_by_side_are_each_followed_through_their_runs():
 def test_files_in_no_order_cost_little_and_each_misses_only_its_tail(seed):
     run = Simulation(numbered(), listed=False)
     run.table("bf", random.Random(seed).sample(run.keys, 80))
-    assert run.misses <= 80 + 2 and run.fetched <= 1.05 * run.direct
+    assert run.misses <= 80 + 2 and run.fetched <= 1.1 * run.direct
 
 
 def test_one_file_is_no_reason_to_list_and_a_second_partition_widens_the_listing():

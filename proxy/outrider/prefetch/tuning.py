@@ -56,6 +56,8 @@ MAX_STRIDE = 64
 WORST_SCORE, BEST_SCORE = -5, 8
 # From these scores down, a listing's order and a guessed one are not followed, despite one chance fit.
 SHUFFLED_SCORE, UNFIT_SCORE = -4, -2
+# While no order has fitted for long, they are scored once in this many files: it costs more than all the rest.
+SCORING_PAUSE = 6
 # How many files before an opened one count as passed over, and may be passed in search of the next.
 PARTITION_LOOK_BACK, MAX_PASSED = 8, 256
 # A run is over once another has taken this many steps since it last moved, or all others the second figure.
@@ -93,7 +95,8 @@ UNITS_AHEAD_PER_VISIT = 8
 # are kept to a tenth of those that are. The first guess is at the tenth file; or at the fourth if files are
 # dealt out in turn, which goes on to the table's end. Tails, being small, go twice as far and two more.
 FIRST_GUESS, FIRST_GUESS_STRIDED, FILES_PER_GUESS = 10, 4, 10
-# A guess needs a run this long so far, or runs that are known to be. Within those it may go further.
+# A guess needs a run this long so far, or runs that are known to be. Within those it may go a file further
+# for each such run that has been opened, up to the second figure.
 GUESS_RUN, GUESSES_WITHIN_A_RUN = 3, 4
 # While columns are still turning up, new units may take only this much, to leave credit for them.
 LEARNING_BYTES = MiB

@@ -7,7 +7,6 @@ is not guessed.
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 
 from outrider.formats.tables import Partition
 from outrider.prefetch import tuning
@@ -34,6 +33,7 @@ class OrderLearner:
         self._partitions = PartitionLearner() if filter_aware else None
         self._guess = self._recalled = recalled
         self._score = 0
+        self._misfits = 0  # files since an order was last scored well
         self._opened: dict[str, None] = {}
         self._recent: deque[str] = deque(maxlen=tuning.MAX_ORDER_MEMORY)
         self._ranks: dict[Order, dict[str, int]] = {}  # of the recent files
@@ -44,7 +44,7 @@ class OrderLearner:
         recent = list(self._recent)
         self.files, self.runs = Files(known), Runs(tuning.ORDER_SLACK)
         self._guess, self._score = _AS_LISTED if known.seen_by_client else self._recalled, 0
-        self._opened, self._ranked = {}, 0
+        self._opened, self._ranked, self._misfits = {}, 0, 0
         self._recent.clear()
         lengths: dict[str, int] = {}
         for key in recent:
@@ -67,7 +67,9 @@ class OrderLearner:
         fits = self._guess is not None and self._fits(known, key, *self._guess)
         self._score = min(max(self._score + (1 if fits else -1), tuning.WORST_SCORE), tuning.BEST_SCORE)
         stepped = [key]
-        if (better := self._better(known, fits)) is not None:
+        self._misfits = 0 if self._score > 0 else self._misfits + 1
+        due = self._misfits <= 2 * tuning.ORDER_OPENS or not self._misfits % tuning.SCORING_PAUSE
+        if due and (better := self._better(known, fits)) is not None:
             (self._guess, self._score), self.runs = better, Runs(tuning.ORDER_SLACK)
             stepped = [each for each in self._recent if each in known.sizes]
         order, stride = self._guess or _AS_LISTED
@@ -84,15 +86,9 @@ class OrderLearner:
             confidence = Confidence.FULL_SCAN
         else:
             confidence = Confidence.LIKELY
-        old = self.files
-        if (old.order, old.stride, old.confidence) != (
-            order,
-            stride,
-            confidence,
-        ) or old.partitions is not partitions:
-            self.files = replace(
-                old, order=order, stride=stride, partitions=partitions, confidence=confidence
-            )
+        old, learned = self.files, (order, stride, confidence)
+        if (old.order, old.stride, old.confidence) != learned or old.partitions is not partitions:
+            self.files = Files(known, order, stride, partitions, confidence)
 
     def _count_runs(self, known: FileSet, stepped: list[str]) -> None:
         assert self._guess is not None

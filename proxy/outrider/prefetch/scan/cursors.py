@@ -104,10 +104,12 @@ class Cursors:
         return True
 
     def extend(self) -> Step | None:
-        """Plan one more step, for the cursor that has the fewest."""
+        """Plan one more step, for the cursor that has the fewest; of equals, the last to move."""
         cursors = self.all
         if len(cursors) > 1:
-            cursors = sorted((each for each in cursors if not each.ended), key=lambda each: each.depth)
+            cursors = sorted(
+                (each for each in cursors if not each.ended), key=lambda each: (each.depth, -each.moved)
+            )
         for cursor in cursors:
             if cursor.ended or not self._may_extend(cursor):
                 continue

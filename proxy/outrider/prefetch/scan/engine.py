@@ -43,7 +43,7 @@ class Scan:
         self.urgent = True
         self._planned_at = 0, 0  # the visits to files and to units
         self._reading_data = False  # the file before the latest was read, and not only opened
-        self._empty_plans = 0  # in a row, each after a new visit
+        self._empty_plans = 0  # lately, each after a new visit
         self._unplanned = 0  # reads since the last plan
 
     def revise(self, query: Query) -> None:
@@ -166,7 +166,8 @@ class Scan:
             if not self.openings.plan(orders, slots):
                 break
         self.urgent = len(orders) == slots or self.units.searching
-        self._empty_plans, self._unplanned = 0 if orders else self._empty_plans + moved, 0
+        empty = self._empty_plans // 2 if orders else self._empty_plans + moved
+        self._empty_plans, self._unplanned = min(empty, tuning.MAX_EMPTY_PLANS), 0
         return orders
 
     def sweep(self, now: float) -> None:

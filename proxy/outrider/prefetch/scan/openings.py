@@ -41,6 +41,8 @@ class Openings:
     def may_enter(self, file: File) -> bool:
         """Whether the engine is likely enough to come to a file for its data to be fetched."""
         cursor = file.opening.cursor
+        if self.query.files.confidence is Confidence.GUESSED and any(s.visited for s in file.units.values()):
+            return False  # the worker has had its split of it
         if cursor is None or file in self._guessed:
             return file.opening.visited or cursor is not None
         if self.query.files.confidence is not Confidence.GUESSED:
@@ -150,4 +152,5 @@ class Openings:
             return 0
         first = tuning.FIRST_GUESS_STRIDED if files.stride > 1 else tuning.FIRST_GUESS
         earned = (self.cursors.visits - first) // tuning.FILES_PER_GUESS + 1
-        return min(earned + within_run * tuning.GUESSES_WITHIN_A_RUN, MAX_FILES)
+        further = min(tuning.GUESSES_WITHIN_A_RUN, self.cursors.visits // tuning.GUESS_RUN)
+        return min(earned + within_run * further, MAX_FILES)
