@@ -47,7 +47,8 @@ class Openings:
             return file.opening.visited or cursor is not None
         if self.query.files.confidence is not Confidence.GUESSED:
             return True
-        if len(self._guessed) >= self._guesses(cursor):
+        overtaken = self.cursors.visits - cursor.moved >= tuning.RUN_OVERTAKEN
+        if overtaken or len(self._guessed) >= self._guesses(cursor):
             return False
         self._guessed.add(file)
         return True
