@@ -1,4 +1,4 @@
-"""Real clusters on loopback, for `loadtests.fleet`.
+"""Real clusters on loopback, for `loadtests.clusters.fleet`.
 
 A cluster is made with the S3 endpoint of its driver and of each worker, which it keeps for life, as pods
 do. It has `version`, `sums(table, variant)`, `reset(variant)`, which makes it forget what it has read, and
@@ -7,10 +7,10 @@ do. It has `version`, `sums(table, variant)`, `reset(variant)`, which makes it f
 
 from dataclasses import dataclass
 
-from loadtests import tables
-from loadtests.datasets import SMALL, WIDE
-from loadtests.ways_data import EVENTS
-from loadtests.workload import BUCKET, Dataset
+from loadtests.harness.datasets import SMALL, WIDE
+from loadtests.harness.workload import BUCKET, Dataset
+from loadtests.scans import tables
+from loadtests.scans.ways_data import EVENTS
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pyarrow.fs import S3FileSystem
 
-from loadtests.engines import KEY, REGION, SECRET
-from loadtests.processes import ROOT
+from loadtests.harness.engines import KEY, REGION, SECRET
+from loadtests.harness.processes import ROOT
 
 _OBJECT_STORE = 300 << 20
 

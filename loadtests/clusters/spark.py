@@ -4,8 +4,8 @@ import os
 from importlib import resources
 from pathlib import Path
 
-from loadtests import tables
-from loadtests.engines import KEY, REGION, SECRET
+from loadtests.harness.engines import KEY, REGION, SECRET
+from loadtests.scans import tables
 
 ICEBERG, DELTA = "1.12.0", "4.4.1"
 # Name: settings. `analytics` is AWS's Analytics Accelerator, which prefetches inside the JVM.

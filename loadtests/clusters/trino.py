@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from loadtests.engines import KEY, SECRET
-from loadtests.processes import free_port
-from loadtests.programs import Missing
-from loadtests.trino import Trino, catalog
+from loadtests.clusters.trino_writes import Trino, catalog
+from loadtests.harness.engines import KEY, SECRET
+from loadtests.harness.processes import free_port
+from loadtests.harness.programs import Missing
 from tests.support.endpoint import Endpoint
 from tests.support.waiting import wait_until
 

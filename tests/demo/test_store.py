@@ -1,9 +1,13 @@
 """Every benchmark figure rests on the store, so it is compared with MinIO, and its counts are checked."""
 
 import random
+import ssl
+from urllib.request import urlopen
 
 import pytest
+import trustme
 
+from outrider.demo.network import Conditions
 from outrider.demo.store import INSTANT, Network, Store
 from tests.support.endpoint import Endpoint
 from tests.support.waiting import wait_until
@@ -94,7 +98,7 @@ def test_requests_and_bytes_are_counted_and_traced(store, s3, bucket):
     s3.head(bucket, "large")
     assert s3.get(bucket, "large").body == BODY
     s3.get(bucket, "large", {"Range": "bytes=10-19"})
-    assert store.counts() == (2, 1, 1, len(BODY) + 10, 0)
+    assert store.counts()[:5] == (2, 1, 1, len(BODY) + 10, 0)
     assert [(request.method, request.sent) for request in store.trace()] == [
         ("LIST", 0),
         ("HEAD", 0),
@@ -111,3 +115,28 @@ def test_an_abandoned_response_counts_only_what_was_sent(store, s3, bucket):
     connection.close()
     wait_until(lambda: not store.counts().active)
     assert 10 <= store.counts().bytes < len(BODY)
+
+
+@pytest.mark.parametrize("network", [INSTANT, Network(latency=0, link=200e6)])
+def test_under_tls_the_bytes_and_their_count_are_the_same(tmp_path, network):
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/large").write_bytes(BODY)
+    authority, pem = trustme.CA(), tmp_path / "store.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(pem, append=True)
+    with Store(tmp_path, network, tls=pem) as store:
+        with urlopen(f"{store.url}/b/large", context=ssl.create_default_context(cafile=pem)) as response:
+            assert response.read() == BODY
+        assert (store.counts().bytes, store.counts().connections) == (len(BODY), 1)
+
+
+def test_requests_past_the_cap_are_refused(store, s3, bucket):
+    store.reset(Network(latency=0, requests=1e-3, refusal=429))
+    assert (s3.get(bucket, "d").status, store.counts().refused) == (429, 1)
+
+
+def test_the_caps_allow_a_seconds_burst_and_then_their_rates():
+    conditions = Conditions(Network(link=1e6, requests=8, list_latency=0.078))
+    assert [sum(conditions.admits(now) for _ in range(20)) for now in (100, 100.5)] == [8, 4]
+    assert [conditions.cross(500_000, due) for due in (100, 100, 200)] == [100, 100.5, 200]
+    assert [conditions.delay(kind) for kind in ("GET", "HEAD", "LIST")] == [0.03, 0.03, 0.078]

@@ -7,7 +7,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from loadtests.iceberg_folder import FolderCatalog
+from loadtests.scans.iceberg_folder import FolderCatalog
 from outrider.formats.decoding import MAX_DEPTH, MAX_INFLATED
 from outrider.formats.errors import Skipped
 from outrider.formats.tables import NULL_PARTITION, locate

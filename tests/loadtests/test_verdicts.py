@@ -2,10 +2,10 @@
 
 from xml.etree import ElementTree
 
-from loadtests.arms import same
-from loadtests.chart import chart
-from loadtests.report import markdown
-from loadtests.scans import arms_due
+from loadtests.scans.__main__ import arms_due
+from loadtests.scans.arms import same
+from loadtests.scans.chart import chart
+from loadtests.scans.report import markdown
 
 
 def run(workload, arm, seconds, size=100):

@@ -1,6 +1,6 @@
 """Tables of even chunks, and an engine that reads them, over the replay of `loadtests`."""
 
-from loadtests.replay import Replay, chunks
+from loadtests.sidecar.replay import Replay, chunks
 from outrider.formats.layout import Schema
 
 KiB, MiB = 1 << 10, 1 << 20

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadtests import tables
+from loadtests.scans import tables
 from outrider.prefetch import tuning
 from tests.prefetch.nested import TAIL, Lake
 from tests.support.inside import inside

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from loadtests import traces
-from loadtests.replay import Replay
+from loadtests.clusters import traces
+from loadtests.sidecar.replay import Replay
 from outrider.prefetch.learn.history import History
 from tests.prefetch.simulation import KiB, Simulation, layout
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from loadtests import engines, tables
+from loadtests.harness import engines
+from loadtests.scans import tables
 from tests.support.environment import ACCESS_KEY, SECRET_KEY
 
 ROWS = 1000

@@ -10,8 +10,9 @@ from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import CommitProperties
 from pyiceberg.manifest import clear_manifest_cache
 
-from loadtests import engines, tables
-from loadtests.workload import SELECTIVE
+from loadtests.harness import engines
+from loadtests.harness.workload import SELECTIVE
+from loadtests.scans import tables
 from tests.support.waiting import wait_until
 from tests.tables import specs
 

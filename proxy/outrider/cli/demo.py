@@ -48,7 +48,7 @@ def demo() -> int:
     console = Console(highlight=False, markup=False)
     console.print(
         f"The store's latency is simulated: like S3, it waits {S3.latency * 1000:.0f} ms before each "
-        f"response, then sends {S3.bandwidth / 1e6:.0f} MB/s. The scan and the sidecar are real.\n"
+        f"read, then sends {S3.bandwidth / 1e6:.0f} MB/s. The scan and the sidecar are real.\n"
     )
     progress = Progress(TextColumn("{task.description}"), BarColumn(), console=console, refresh_per_second=8)
     seconds, requests, answers = {}, {}, {}

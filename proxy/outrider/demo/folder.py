@@ -53,7 +53,7 @@ class Folder:
     def answer(self, method: str, target: str, headers: Mapping[str, str]) -> Answer:
         """Header names are in lower case."""
         if method not in ("GET", "HEAD"):
-            return _error(405, "MethodNotAllowed", "This store is read-only.")
+            return error(405, "MethodNotAllowed", "This store is read-only.")
         path, _, query = target.partition("?")
         bucket, _, key = unquote(path[1:]).partition("/")
         if not bucket:
@@ -63,14 +63,14 @@ class Folder:
             )
             return _xml("ListAllMyBucketsResult", f"<Buckets>{names}</Buckets>")
         if bucket not in self._files:
-            return _error(404, "NoSuchBucket", "The specified bucket does not exist.")
+            return error(404, "NoSuchBucket", "The specified bucket does not exist.")
         if not key:
             if method == "HEAD":
                 return Answer(200, "x-amz-bucket-region: us-east-1\r\n")
             return self._list(bucket, dict(parse_qsl(query, keep_blank_values=True)))
         file = self._files[bucket].get(key)
         if file is None:
-            return _error(404, "NoSuchKey", "The specified key does not exist.")
+            return error(404, "NoSuchKey", "The specified key does not exist.")
         return _read(file, headers)
 
     def _list(self, bucket: str, query: Mapping[str, str]) -> Answer:
@@ -84,7 +84,7 @@ class Folder:
             limit = min(int(query.get("max-keys", PAGE_KEYS)), PAGE_KEYS)
             after = bytes.fromhex(token).decode() if token else given
         except ValueError:
-            return _error(400, "InvalidArgument", "max-keys or continuation-token is not valid.")
+            return error(400, "InvalidArgument", "max-keys or continuation-token is not valid.")
         encoded = query.get("encoding-type") == "url"
         text = quote if encoded else escape
 
@@ -135,7 +135,7 @@ class Folder:
 def _read(file: _File, headers: Mapping[str, str]) -> Answer:
     tag = file.etag.strip('"')
     if headers.get("if-match", "*").strip('"') not in ("*", tag):
-        return _error(412, "PreconditionFailed", "The object's ETag is not the one in If-Match.")
+        return error(412, "PreconditionFailed", "The object's ETag is not the one in If-Match.")
     if headers.get("if-none-match", "").strip('"') in ("*", tag):
         return Answer(304, file.headers)
     asked = _RANGE.fullmatch(headers.get("range", ""))
@@ -145,7 +145,7 @@ def _read(file: _File, headers: Mapping[str, str]) -> Answer:
     start = int(first) if first else max(0, file.size - int(last))
     end = min(int(last) + 1, file.size) if first and last else file.size
     if start >= end:
-        return _error(416, "InvalidRange", "The requested range is not satisfiable.")
+        return error(416, "InvalidRange", "The requested range is not satisfiable.")
     described = f"{file.headers}Content-Range: bytes {start}-{end - 1}/{file.size}\r\n"
     return Answer(206, described, path=file.path, start=start, end=end)
 
@@ -179,6 +179,6 @@ def _xml(element: str, content: str) -> Answer:
     return Answer(200, "Content-Type: application/xml\r\n", body.encode(), listing=True)
 
 
-def _error(status: int, code: str, message: str) -> Answer:
+def error(status: int, code: str, message: str) -> Answer:
     body = f"{_PROLOG}<Error><Code>{code}</Code><Message>{message}</Message></Error>"
     return Answer(status, "Content-Type: application/xml\r\n", body.encode())

@@ -9,28 +9,26 @@ import contextlib
 import heapq
 import itertools
 import json
-import math
 import os
-import random
 import select
 import selectors
 import socket
+import ssl
 import sys
 import time
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
-from outrider.demo.folder import Answer, Folder
+from outrider.demo.folder import Answer, Folder, error
+from outrider.demo.network import INSTANT, Conditions, Network
+from outrider.demo.wire import TlsWire, Wire
 
-FIRST_PIECE = 128 * 1024  # The headers go with it: 1.6 ms late at 80 MB/s, and one wake-up for a small read.
-PIECE = 512 * 1024
 MAX_HEAD = 64 * 1024  # Far above any SDK's request.
 MAX_TRACE = 500_000  # Requests; about 100 MB.
 CONTROL = "/_store/"  # No bucket's name starts with an underscore.
-_Z99 = 2.326  # The standard normal's 99th percentile.
 
 
 @dataclass(slots=True, eq=False)
@@ -41,13 +39,14 @@ class _Response:
     at: int
     allowed: int
     due: float
-    bandwidth: float
+    conditions: Conditions
     record: list[Any] | None
+    crossed: bool = False  # Its next piece has had its turn on the link.
 
 
 @dataclass(slots=True, eq=False)
 class _Connection:
-    socket: socket.socket
+    wire: Wire
     received: bytes = b""
     response: _Response | None = None
     blocked: bool = False
@@ -55,14 +54,16 @@ class _Connection:
 
 
 class Server:
-    def __init__(self, folder: Folder, listener: socket.socket) -> None:
+    def __init__(self, folder: Folder, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+        self._tls = tls
         self._folder = folder
         self._listener = listener
         self._selector = selectors.DefaultSelector()
         self._timers: list[tuple[float, int, _Connection]] = []
         self._order = itertools.count()
         self._active = 0
-        self._reset({})
+        self._unpaced = Conditions(INSTANT)
+        self._reset({}, trace=False)
 
     def run(self) -> None:
         """Serve until standard input closes, so that the store never outlives its parent."""
@@ -89,19 +90,15 @@ class Server:
             while self._timers and self._timers[0][0] <= time.monotonic():
                 self._send(heapq.heappop(self._timers)[2])
 
-    def _reset(self, query: dict[str, str]) -> None:
-        self._latency = float(query.get("latency", 0))
-        self._bandwidth = float(query.get("bandwidth", 0))
-        p99 = float(query.get("p99", 0))
-        self._sigma = math.log(p99 / self._latency) / _Z99 if p99 > self._latency > 0 else 0
-        self._random = random.Random(int(query.get("seed", 0)))
-        self._trace: list[list[Any]] | None = [] if query.get("trace") == "True" else None
-        self._counts = {"gets": 0, "heads": 0, "lists": 0, "bytes": 0}
+    def _reset(self, network: dict[str, Any], trace: bool) -> None:
+        self._conditions = Conditions(Network(**network))
+        self._trace: list[list[Any]] | None = [] if trace else None
+        self._counts = dict.fromkeys(("gets", "heads", "lists", "bytes", "refused", "connections"), 0)
 
     def _control(self, target: str) -> Answer:
         command, _, query = target.removeprefix(CONTROL).partition("?")
         if command == "reset":
-            self._reset(dict(parse_qsl(query)))
+            self._reset(*json.loads(unquote(query)))
         report = self._trace if command == "trace" else {**self._counts, "active": self._active}
         return Answer(200, body=json.dumps(report).encode())
 
@@ -111,17 +108,19 @@ class Server:
                 client = self._listener.accept()[0]
                 client.setblocking(False)
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._selector.register(client, selectors.EVENT_READ, _Connection(client))
+                wire = TlsWire(client, self._tls) if self._tls else Wire(client)
+                self._counts["connections"] += 1
+                self._selector.register(client, selectors.EVENT_READ, _Connection(wire))
 
     def _receive(self, connection: _Connection) -> None:
         try:
-            data = connection.socket.recv(MAX_HEAD)
+            connection.received += connection.wire.receive()
         except BlockingIOError:
             return
         except OSError:
-            data = b""
-        connection.received += data
-        if not data or len(connection.received) > MAX_HEAD:
+            self._close(connection)
+            return
+        if len(connection.received) > MAX_HEAD:
             self._close(connection)
         elif connection.response is None:
             self._begin(connection)
@@ -144,18 +143,19 @@ class Server:
         )
         record = None
         if target.startswith(CONTROL):
-            answer, delay, bandwidth = self._control(target), 0.0, 0.0
+            answer, delay, conditions = self._control(target), 0.0, self._unpaced
         else:
-            answer, delay, bandwidth = (
-                self._folder.answer(method, target, headers),
-                self._latency,
-                self._bandwidth,
-            )
-            if self._sigma:
-                delay *= self._random.lognormvariate(0, self._sigma)
+            answer, conditions = self._folder.answer(method, target, headers), self._conditions
+            kind = "LIST" if answer.listing and method == "GET" else method
+            delay = conditions.delay(kind)
             self._counts["heads" if method == "HEAD" else "lists" if answer.listing else "gets"] += 1
+            if not conditions.admits(now):
+                status = conditions.network.refusal
+                answer = error(
+                    status, "SlowDown" if status == 503 else "TooManyRequests", "Too many requests."
+                )
+                self._counts["refused"] += 1
             if self._trace is not None and len(self._trace) < MAX_TRACE:
-                kind = "LIST" if answer.listing and method == "GET" else method
                 name = unquote(target[1:] if answer.listing else target[1:].partition("?")[0])
                 record = [now, now, kind, name, answer.status, answer.start, answer.end, 0]
                 self._trace.append(record)
@@ -171,11 +171,12 @@ class Server:
             head += answer.body
             if answer.end > answer.start:
                 file = os.open(answer.path, os.O_RDONLY)
-                allowed = min(answer.end, answer.start + FIRST_PIECE) if bandwidth else answer.end
-            if bandwidth:
+                paced = conditions.network.bandwidth or conditions.network.link
+                allowed = min(answer.end, answer.start + conditions.first_piece) if paced else answer.end
+            if bandwidth := conditions.network.bandwidth:
                 delay += (len(answer.body) + allowed - answer.start) / bandwidth
         connection.response = _Response(
-            answer, head, file, answer.start, allowed, now + delay, bandwidth, record
+            answer, head, file, answer.start, allowed, now + delay, conditions, record
         )
         self._active += 1
         heapq.heappush(self._timers, (now + delay, next(self._order), connection))
@@ -184,26 +185,32 @@ class Server:
         response = connection.response
         if response is None:
             return
+        conditions, client = response.conditions, connection.wire.socket
+        bandwidth = conditions.network.bandwidth
+        if conditions.network.link and not response.crossed:
+            response.crossed = True
+            response.due = conditions.cross(len(response.head) + response.allowed - response.at, response.due)
+            heapq.heappush(self._timers, (response.due, next(self._order), connection))
+            return
         try:
-            self._write(connection.socket, response)
+            self._write(connection.wire, response)
         except BlockingIOError:
             if not connection.blocked:
                 connection.blocked = True
-                self._selector.modify(connection.socket, selectors.EVENT_WRITE, connection)
+                self._selector.modify(client, selectors.EVENT_WRITE, connection)
             return
         except OSError:
             self._close(connection)
             return
         if connection.blocked:
             connection.blocked = False
-            self._selector.modify(connection.socket, selectors.EVENT_READ, connection)
-            if response.bandwidth:
-                # A client that stopped reading has saved up no bandwidth.
-                response.due = max(response.due, time.monotonic() - PIECE / response.bandwidth)
+            self._selector.modify(client, selectors.EVENT_READ, connection)
+            # A client that stopped reading has saved up no bandwidth.
+            response.due = max(response.due, time.monotonic() - (bandwidth and conditions.piece / bandwidth))
         if response.file is not None and response.at < response.answer.end:
-            piece = min(PIECE, response.answer.end - response.at)
-            response.allowed += piece
-            response.due += piece / response.bandwidth
+            piece = min(conditions.piece, response.answer.end - response.at)
+            response.allowed, response.crossed = response.allowed + piece, False
+            response.due += bandwidth and piece / bandwidth
             heapq.heappush(self._timers, (response.due, next(self._order), connection))
         elif connection.last:
             self._close(connection)
@@ -211,16 +218,16 @@ class Server:
             self._finish(connection)
             self._begin(connection)
 
-    def _write(self, client: socket.socket, response: _Response) -> None:
-        more = getattr(socket, "MSG_MORE", 0) if response.file is not None else 0
+    def _write(self, wire: Wire, response: _Response) -> None:
         while response.head:
-            response.head = response.head[client.send(response.head, more) :]
+            response.head = response.head[wire.send(response.head, more=response.file is not None) :]
         while response.file is not None and response.at < response.allowed:
-            sent = os.sendfile(client.fileno(), response.file, response.at, response.allowed - response.at)
+            sent = wire.send_file(response.file, response.at, response.allowed - response.at)
             if not sent:
                 raise OSError(f"{response.answer.path} has shrunk")
             response.at += sent
             self._counts["bytes"] += sent
+        wire.flush()
 
     def _finish(self, connection: _Connection) -> None:
         response, connection.response = connection.response, None
@@ -235,16 +242,20 @@ class Server:
 
     def _close(self, connection: _Connection) -> None:
         self._finish(connection)
-        self._selector.unregister(connection.socket)
-        connection.socket.close()
+        self._selector.unregister(connection.wire.socket)
+        connection.wire.socket.close()
 
 
 def main() -> None:
     folder = Folder(Path(sys.argv[1]))
     listener = socket.create_server(("127.0.0.1", int(sys.argv[2])), backlog=1024)
+    tls = None
+    if sys.argv[3:]:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(sys.argv[3])
     print(listener.getsockname()[1], flush=True)
     with contextlib.suppress(KeyboardInterrupt):
-        Server(folder, listener).run()
+        Server(folder, listener, tls).run()
 
 
 if __name__ == "__main__":

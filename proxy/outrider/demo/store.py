@@ -8,29 +8,19 @@ The store serves the files that were in the folder when it started.
 """
 
 import json
+import ssl
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
-from http.client import HTTPConnection
+from dataclasses import asdict
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-from urllib.parse import urlencode
+from urllib.parse import quote
 
+from outrider.demo.network import INSTANT, S3, Network
 from outrider.demo.pacing import CONTROL
 
-
-@dataclass(frozen=True, slots=True)
-class Network:
-    """What each request suffers. The defaults are S3 Standard's published medians, rounded."""
-
-    latency: float = 0.030  # Seconds before the first byte.
-    bandwidth: float = 80e6  # Bytes a second for each request; 0 is unlimited.
-    p99: float = 0  # If above `latency`, latency is log-normal with that median and this 99th percentile.
-    seed: int = 0
-
-
-S3 = Network()
-INSTANT = Network(latency=0, bandwidth=0)
+__all__ = ["INSTANT", "S3", "Counts", "Network", "Store", "Traced"]
 
 
 class Counts(NamedTuple):
@@ -39,6 +29,8 @@ class Counts(NamedTuple):
     lists: int
     bytes: int  # Of objects, as far as they were really sent.
     active: int  # Responses not yet finished.
+    refused: int = 0  # Of the requests, for their rate.
+    connections: int = 0
 
     @property
     def requests(self) -> int:
@@ -59,13 +51,17 @@ class Traced(NamedTuple):
 
 
 class Store:
-    def __init__(self, root: Path, network: Network = S3, port: int = 0) -> None:
+    """With `tls`, a PEM file of a key, its certificate for 127.0.0.1 and their CA, it speaks HTTPS."""
+
+    def __init__(self, root: Path, network: Network = S3, port: int = 0, tls: Path | None = None) -> None:
+        self._tls = tls
         self.port = port
         self._root = root
         self._network = network
 
     def __enter__(self) -> Self:
         command = [sys.executable, "-m", "outrider.demo.pacing", str(self._root), str(self.port)]
+        command += [str(self._tls)] if self._tls else []
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._process.stdout is not None
         port = self._process.stdout.readline()
@@ -74,8 +70,11 @@ class Store:
             raise OSError(f"The store over {self._root} did not start; its own message is above.")
         self.pid = self._process.pid
         self.port = int(port)
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
         self._control = HTTPConnection("127.0.0.1", self.port, timeout=30)
+        if self._tls:
+            trust = ssl.create_default_context(cafile=self._tls)
+            self._control = HTTPSConnection("127.0.0.1", self.port, timeout=30, context=trust)
         self.reset(self._network)
         return self
 
@@ -87,7 +86,7 @@ class Store:
     def reset(self, network: Network | None = None, *, trace: bool = False) -> None:
         """Zero the counts and the trace, and change the network if one is given."""
         self._network = network or self._network
-        self._ask("reset?" + urlencode({**asdict(self._network), "trace": trace}))
+        self._ask("reset?" + quote(json.dumps([asdict(self._network), trace])))
 
     def counts(self) -> Counts:
         return Counts(**self._ask("counts"))

@@ -56,7 +56,7 @@ MAX_STRIDE = 64
 WORST_SCORE, BEST_SCORE = -5, 8
 # From these scores down, a listing's order and a guessed one are not followed, despite one chance fit.
 SHUFFLED_SCORE, UNFIT_SCORE = -4, -2
-# While no order has fitted for long, they are scored once in this many files: it costs more than all the rest.
+# While no order has fitted for long, they are scored once in this many files, to save CPU.
 SCORING_PAUSE = 6
 # How many files before an opened one count as passed over, and may be passed in search of the next.
 PARTITION_LOOK_BACK, MAX_PASSED = 8, 256

@@ -3,7 +3,7 @@
 import pyarrow as pa
 from deltalake import write_deltalake
 
-from loadtests import tables
+from loadtests.scans import tables
 from outrider.hint_client import hint
 from tests.e2e import sales
 from tests.e2e.engines import ENGINES

@@ -9,8 +9,8 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from loadtests.replay import chunks
-from loadtests.workload import BUCKET, Dataset
+from loadtests.harness.workload import BUCKET, Dataset
+from loadtests.sidecar.replay import chunks
 from outrider.demo.store import Traced
 from outrider.formats.layout import Layout, Schema
 

@@ -1,7 +1,7 @@
 """The main suite: five readers over five shapes of table."""
 
-from loadtests.datasets import BIG, CSV, SMALL, TPCH, WIDE
-from loadtests.workload import BUCKET, SELECTIVE, Query, Workload
+from loadtests.harness.datasets import BIG, CSV, SMALL, TPCH, WIDE
+from loadtests.harness.workload import BUCKET, SELECTIVE, Query, Workload
 
 Q6 = """
     SELECT sum(l_extendedprice * l_discount) FROM {lineitem}
@@ -27,15 +27,17 @@ def sql(engine: str, text: str, kind: str = "parquet", **tables: str) -> Query:
     """`text` on DuckDB, DataFusion or Polars, with each {name} standing for the folder given for it."""
     if engine == "duckdb":
         globs = {name: f"read_{kind}('s3://{BUCKET}/{folder}/*.{kind}')" for name, folder in tables.items()}
-        return Query("loadtests.engines:duckdb", {"sql": text.format(**globs)})
+        return Query("loadtests.harness.engines:duckdb", {"sql": text.format(**globs)})
     arguments = {"sql": text.format(**{name: name for name in tables}), "tables": tables}
-    return Query(f"loadtests.engines:{engine}", arguments | ({} if kind == "parquet" else {"kind": kind}))
+    return Query(
+        f"loadtests.harness.engines:{engine}", arguments | ({} if kind == "parquet" else {"kind": kind})
+    )
 
 
 def _q6(reader, data, speedup=None):
     folder = f"{data.name}/lineitem"
     if reader in ("dataset", "loop"):
-        query = Query(f"loadtests.engines:{reader}", {"folder": folder})
+        query = Query(f"loadtests.harness.engines:{reader}", {"folder": folder})
     else:
         query = sql(reader, Q6, lineitem=folder)
     return Workload(f"{reader} {data.name} q6", (data,), (query,), speedup=speedup, tags=("parquet",))
@@ -43,7 +45,7 @@ def _q6(reader, data, speedup=None):
 
 def _wide(reader):
     if reader in ("dataset", "loop"):
-        query = Query(f"loadtests.engines:{reader}", {"folder": "wide", "columns": WIDE_COLUMNS})
+        query = Query(f"loadtests.harness.engines:{reader}", {"folder": "wide", "columns": WIDE_COLUMNS})
     else:
         query = sql(reader, WIDE_SUMS, wide="wide")
     return Workload(f"{reader} wide", (WIDE,), (query,), tags=("parquet",))

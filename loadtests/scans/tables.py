@@ -5,8 +5,8 @@ Each table has 210 files of 20 columns, from 30 commits to 7 partitions. A query
 
 from pathlib import Path
 
-from loadtests import engines
-from loadtests.workload import BUCKET, SELECTIVE, Dataset, Query, Workload
+from loadtests.harness import engines
+from loadtests.harness.workload import BUCKET, SELECTIVE, Dataset, Query, Workload
 
 COMMITS, PARTITIONS, ROWS = 30, 7, 5000
 COLUMNS = ("c3", "c9", "c15")
@@ -34,7 +34,7 @@ def write_delta(folder, rows=ROWS, commits=COMMITS):
 
 def write_iceberg(folder, location, rows=ROWS, commits=COMMITS):
     """Writes into `folder` a table that is to be served at `location`."""
-    from loadtests.iceberg_folder import FolderCatalog
+    from loadtests.scans.iceberg_folder import FolderCatalog
 
     table = FolderCatalog(folder, location).create(batch(0, 1).schema, partition_by="part")
     for commit in range(commits):
@@ -171,7 +171,7 @@ _READERS = (
 
 
 def _query(reader, data, **arguments):
-    return (Query(f"loadtests.tables:{reader.__name__}", {"location": LOCATIONS[data], **arguments}),)
+    return (Query(f"loadtests.scans.tables:{reader.__name__}", {"location": LOCATIONS[data], **arguments}),)
 
 
 WORKLOADS = (

@@ -1,6 +1,6 @@
 """A real cluster on loopback sums three columns, with a sidecar beside each worker and beside the driver.
 
-    python -m loadtests.fleet spark|trino|ray|dask [--only wide] [--rounds 3]
+    python -m loadtests.clusters.fleet spark|trino|ray|dask [--only wide] [--rounds 3]
 
 Each process knows one S3 address, and what listens there changes from run to run: a store, or a new sidecar
 with a store behind it. So no worker's sidecar sees the driver's listing. The cluster lives through every
@@ -21,14 +21,13 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from loadtests import traces
-from loadtests.arms import same
-from loadtests.clusters import TABLES, WARM_UP, Table
-from loadtests.engines import KEY, SECRET, sums
-from loadtests.processes import Sidecar, free_port, wait_quiet
-from loadtests.programs import Missing
-from loadtests.report import table as markdown
-from loadtests.workload import DATA
+from loadtests.clusters import TABLES, WARM_UP, Table, traces
+from loadtests.harness.engines import KEY, SECRET, sums
+from loadtests.harness.markdown import table as markdown
+from loadtests.harness.processes import Sidecar, free_port, wait_quiet
+from loadtests.harness.programs import Missing
+from loadtests.harness.workload import DATA
+from loadtests.scans.arms import same
 from outrider.demo.store import INSTANT, S3, Store
 from tests.support.environment import scrub
 
@@ -41,7 +40,7 @@ REHEARSALS = 3
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="python -m loadtests.fleet",
+        prog="python -m loadtests.clusters.fleet",
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -55,7 +54,11 @@ def parse_options() -> argparse.Namespace:
     add("--baseline", type=Path, metavar="CLONE", help="another clone, whose cold runs are the baseline arm")
     add("--serve", default="", metavar="FLAGS", help="more flags for the sidecars: --serve='--ram 2GiB'")
     add("--timeline", type=Path, metavar="FOLDER", help="write each run's requests there, as stores saw them")
-    add("--record", action="store_true", help="keep each worker's direct requests in loadtests/traces/")
+    add(
+        "--record",
+        action="store_true",
+        help="keep each worker's direct requests in traces/",
+    )
     return parser.parse_args()
 
 

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import uvloop
 
-from loadtests.processes import Failed, Sidecar
-from loadtests.report import table
-from loadtests.synthetic import KIB, MIB, Client, Origin, WrongBytes, memory
+from loadtests.harness.markdown import table
+from loadtests.harness.processes import Failed, Sidecar
+from loadtests.sidecar.synthetic import KIB, MIB, Client, Origin, WrongBytes, memory
 
 KEYS = [f"{size}/{n}" for n in range(40) for size in (900, 70 * KIB + 1, MIB, 3 * MIB + 17, 11 * MIB)]
 OVERHEAD = 150 * MIB
@@ -164,7 +164,7 @@ def _leaks(start: dict[str, float], rest: dict[str, float]) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m loadtests.soak", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.sidecar.soak", description=__doc__)
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--ram", type=int, default=64, help="MiB")

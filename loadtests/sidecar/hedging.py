@@ -12,9 +12,9 @@ from statistics import quantiles
 
 import uvloop
 
-from loadtests.processes import Failed, Sidecar
-from loadtests.report import table
-from loadtests.synthetic import KIB, Client, Origin
+from loadtests.harness.markdown import table
+from loadtests.harness.processes import Failed, Sidecar
+from loadtests.sidecar.synthetic import KIB, Client, Origin
 
 ARMS = {"direct": None, "sidecar, --no-hedge": ["--no-hedge"], "sidecar": []}
 LEAST_GAIN = 5
@@ -47,7 +47,7 @@ async def measure(reads: int, seed: int) -> list[tuple[list[float], float]]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m loadtests.hedging", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.sidecar.hedging", description=__doc__)
     parser.add_argument("--reads", type=int, default=1500)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

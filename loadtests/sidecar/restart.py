@@ -11,9 +11,9 @@ from statistics import median
 
 import uvloop
 
-from loadtests.processes import Failed, Sidecar
-from loadtests.report import table
-from loadtests.synthetic import GIB, MIB, Client, Origin, content
+from loadtests.harness.markdown import table
+from loadtests.harness.processes import Failed, Sidecar
+from loadtests.sidecar.synthetic import GIB, MIB, Client, Origin, content
 from outrider.cache.disk import DiskTier
 from outrider.cache.lower import Identity
 from outrider.config import Settings
@@ -93,7 +93,7 @@ async def rescan(folder: Path, ram: int, latency: float) -> list[str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m loadtests.restart", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.sidecar.restart", description=__doc__)
     parser.add_argument("--objects", type=int, default=100_000, help=f"of {EXTENTS_PER_OBJECT} extents each")
     parser.add_argument("--ram", type=int, default=256, help="MiB")
     options = parser.parse_args()

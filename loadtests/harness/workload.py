@@ -1,4 +1,4 @@
-"""What a suite is made of. A suite is a module of this package with a tuple named WORKLOADS."""
+"""What a suite is made of."""
 
 import os
 import shutil

@@ -19,11 +19,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from http.client import HTTPConnection
 from pathlib import Path
 
-from loadtests.engines import KEY, REGION, SECRET
-from loadtests.programs import program
-from loadtests.workload import Query
+from loadtests.harness import tls
+from loadtests.harness.engines import KEY, REGION, SECRET
+from loadtests.harness.programs import program
+from loadtests.harness.workload import Query
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 START_TIMEOUT = 120
 
 NGINX = """
@@ -85,6 +86,7 @@ class Process:
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_EC2_METADATA_DISABLED": "true",
+            **(tls.TRUST if any(part.startswith("https://") for part in command) else {}),
             **variables,
         }
         with open(self.folder / "log", "wb") as log:
@@ -119,7 +121,7 @@ class Engine(Process):
         command = [
             sys.executable,
             "-m",
-            "loadtests.worker",
+            "loadtests.harness.engine_process",
             query.reader,
             endpoint,
             json.dumps(query.arguments),

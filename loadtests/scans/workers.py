@@ -2,10 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from loadtests.datasets import SMALL, WIDE, WIDE_FILES
-from loadtests.engines import arrow_filesystem, duckdb_connection, load_conversions, sums, totals
-from loadtests.main_suite import WIDE_COLUMNS
-from loadtests.workload import BUCKET, DATA, Bound, Query, Workload
+from loadtests.harness.datasets import SMALL, WIDE, WIDE_FILES
+from loadtests.harness.engines import arrow_filesystem, duckdb_connection, load_conversions, sums, totals
+from loadtests.harness.workload import BUCKET, DATA, Bound, Query, Workload
+from loadtests.scans.main_suite import WIDE_COLUMNS
 
 BOUND = Bound(1.15)
 LINEITEM_COLUMNS = ["l_partkey", "l_suppkey", "l_linenumber"]
@@ -54,13 +54,13 @@ def at_once(endpoint, queries):
 
 
 def _worker(share, columns, **options):
-    return Query("loadtests.workers:worker", {"share": share, "columns": columns, **options})
+    return Query("loadtests.scans.workers:worker", {"share": share, "columns": columns, **options})
 
 
 def _queries(count):
     source = f"read_parquet('s3://{BUCKET}/wide/*.parquet')"
     queries = [f"SELECT sum(c{n}), sum(c{n + 40}), sum(c{n + 80}) FROM {source}" for n in range(3, 40, 9)]
-    return (Query("loadtests.workers:at_once", {"queries": queries[:count]}),)
+    return (Query("loadtests.scans.workers:at_once", {"queries": queries[:count]}),)
 
 
 def _restart(name, **options):

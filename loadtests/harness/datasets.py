@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from loadtests.programs import program
-from loadtests.workload import Dataset
+from loadtests.harness.programs import program
+from loadtests.harness.workload import Dataset
 
 WIDE_FILES, WIDE_GROUPS, WIDE_ROWS = 12, 4, 10_000
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadtests.processes import Engine, Failed, Nginx, Proxy, Rclone, Sidecar, cpu_seconds, wait_quiet
-from loadtests.workload import Workload
+from loadtests.harness.processes import Engine, Failed, Nginx, Proxy, Rclone, Sidecar, cpu_seconds, wait_quiet
+from loadtests.harness.workload import BUCKET, Workload
 from outrider.demo.store import INSTANT, Network, Store, Traced
 
 PEERS = ("nginx", "nginx-warm", "rclone", "rclone-warm")
@@ -26,6 +26,7 @@ class Bench:
     timeout: float = 300
     trace: bool = False
     baseline: Path | None = None
+    history: bool = False
 
     def round(self, workload: Workload, arms: Sequence[str]) -> Iterator[tuple[dict, list[Traced]]]:
         """Each arm's result and the store's trace of it. A warm arm must come after its cold arm."""
@@ -69,15 +70,19 @@ class Bench:
 
     def _earlier_flags(self, workload: Workload, arm: str, stack: contextlib.ExitStack) -> list[str]:
         """Flags for the cache directory that a sidecar left, if the workload has an earlier query."""
-        if workload.earlier is None or arm in PEERS:
+        earlier = workload.earlier or (workload.queries[0] if self.history else None)
+        if earlier is None or arm in PEERS:
             return []
+        self.store.reset(INSTANT)
         flags = ["--disk-dir", stack.enter_context(tempfile.TemporaryDirectory(prefix="outrider-bench-"))]
         with contextlib.closing(self._proxy(arm, flags)) as sidecar:
-            with contextlib.closing(Engine(workload.earlier, sidecar.url)) as engine:
+            with contextlib.closing(Engine(earlier, sidecar.url)) as engine:
                 sidecar.wait_ready()
                 engine.wait_ready()
                 engine.go()
                 engine.report(self.timeout)
+            if workload.earlier is None:
+                sidecar.evict(BUCKET)
             sidecar.stop()
         return flags
 
@@ -104,6 +109,8 @@ class Bench:
             "requests": counts.requests,
             "gets": counts.gets,
             "heads": counts.heads,
+            "lists": counts.lists,
+            "connections": counts.connections,
             "bytes": counts.bytes,
             "engine_cpu": sum(report["cpu"] for report in reports),
             "store_cpu": cpu_seconds(self.store.pid) - store_cpu,

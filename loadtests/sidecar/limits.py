@@ -19,9 +19,9 @@ from pathlib import Path
 
 import uvloop
 
-from loadtests.processes import Failed, Sidecar
-from loadtests.report import table
-from loadtests.synthetic import GIB, MIB, Client, Origin, memory
+from loadtests.harness.markdown import table
+from loadtests.harness.processes import Failed, Sidecar
+from loadtests.sidecar.synthetic import GIB, MIB, Client, Origin, memory
 from outrider.config import Settings
 
 OVERHEAD = 150 * MIB
@@ -165,7 +165,7 @@ async def measure(case: Callable, size: int, ram: int, disk: int) -> Usage:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m loadtests.limits", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.sidecar.limits", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all")
     parser.add_argument("--ram", type=int, default=256, help="MiB")
     parser.add_argument("--disk", type=int, default=1024, help="MiB")

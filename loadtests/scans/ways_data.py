@@ -4,8 +4,8 @@ from base64 import b64decode, b64encode
 from functools import partial
 from pathlib import Path
 
-from loadtests.datasets import tpchgen
-from loadtests.workload import MIB, Dataset
+from loadtests.harness.datasets import tpchgen
+from loadtests.harness.workload import MIB, Dataset
 
 ROWS = 20_000  # In a row group, so a column chunk is 160 KB.
 

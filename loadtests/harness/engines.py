@@ -5,25 +5,34 @@
 
 from importlib import resources
 
-from loadtests.workload import BUCKET
+from loadtests.harness.tls import AUTHORITY
+from loadtests.harness.workload import BUCKET
 
 KEY, SECRET, REGION = "benchmark", "benchmark-secret", "us-east-1"
 
 Q6_COLUMNS = ["l_quantity", "l_extendedprice", "l_discount", "l_shipdate"]
 
 
-def duckdb_connection(endpoint, *extensions):
+def duckdb_with(*extensions):
     import duckdb
 
     connection = duckdb.connect()
-    for name in ("httpfs", *extensions):
+    for name in extensions:
         folder = resources.files(f"duckdb_extension_{name}") / "extensions" / f"v{duckdb.__version__}"
         connection.execute(f"LOAD '{folder}/{name}.duckdb_extension'")
     connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def duckdb_connection(endpoint, *extensions):
+    connection = duckdb_with("httpfs", *extensions)
+    scheme, _, address = endpoint.partition("://")
     connection.execute(
         f"CREATE SECRET (TYPE s3, KEY_ID '{KEY}', SECRET '{SECRET}', REGION '{REGION}', "
-        f"ENDPOINT '{endpoint.removeprefix('http://')}', USE_SSL false, URL_STYLE 'path')"
+        f"ENDPOINT '{address}', USE_SSL {scheme == 'https'}, URL_STYLE 'path')"
     )
+    if scheme == "https":
+        connection.execute(f"SET ca_cert_file = '{AUTHORITY}'")
     return connection
 
 
@@ -41,7 +50,8 @@ def storage_options(endpoint):
 def arrow_filesystem(endpoint):
     from pyarrow.fs import S3FileSystem
 
-    return S3FileSystem(endpoint_override=endpoint, access_key=KEY, secret_key=SECRET, region=REGION)
+    trust = {"tls_ca_file_path": str(AUTHORITY)} if endpoint.startswith("https:") else {}
+    return S3FileSystem(endpoint_override=endpoint, access_key=KEY, secret_key=SECRET, region=REGION, **trust)
 
 
 def duckdb(endpoint, sql):
@@ -49,7 +59,7 @@ def duckdb(endpoint, sql):
     return lambda: connection.execute(sql).fetchall()
 
 
-def datafusion(endpoint, sql, tables, kind="parquet", partitions=None):
+def datafusion_context(endpoint, partitions=None):
     from datafusion import SessionConfig, SessionContext
     from datafusion.object_store import AmazonS3
 
@@ -59,6 +69,11 @@ def datafusion(endpoint, sql, tables, kind="parquet", partitions=None):
     )
     context.register_object_store("s3://", store, BUCKET)
     load_conversions()
+    return context
+
+
+def datafusion(endpoint, sql, tables, kind="parquet", partitions=None):
+    context = datafusion_context(endpoint, partitions)
 
     def query():
         for name, folder in tables.items():

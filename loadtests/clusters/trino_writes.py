@@ -1,4 +1,6 @@
-"""Check that Trino writes and reads Parquet through Outrider: python -m loadtests.trino TRINO_HOME
+"""Check that Trino writes and reads Parquet through Outrider.
+
+    python -m loadtests.clusters.trino_writes TRINO_HOME
 
 It starts MinIO, a sidecar that verifies signatures, and a one-node Trino, all on loopback. Each connector
 writes a table through the sidecar. Its scans, cold and warm, must agree with a scan straight from MinIO
@@ -137,7 +139,7 @@ def check(trino: Trino, sidecar: RunningSidecar, name: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m loadtests.trino", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.clusters.trino_writes", description=__doc__)
     parser.add_argument("home", type=Path, help="an unpacked trino-server, which holds lib/ and plugin/")
     parser.add_argument("--java", default="java", help="the Java that this Trino needs")
     parser.add_argument("--only", choices=CATALOGS, action="append", help="check just this catalog")

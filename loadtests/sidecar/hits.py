@@ -1,4 +1,4 @@
-"""The sidecar's own speed, beside nginx's slice cache with one worker: python -m loadtests.hits"""
+"""The sidecar's own speed, beside nginx's slice cache with one worker: python -m loadtests.sidecar.hits"""
 
 import argparse
 import json
@@ -18,12 +18,12 @@ from http.client import HTTPConnection
 from itertools import product
 from statistics import median, quantiles
 
-from loadtests import main_suite
-from loadtests.datasets import WIDE
-from loadtests.processes import Engine, Failed, Nginx, Proxy, Sidecar, get, wait_quiet
-from loadtests.programs import Missing, program
-from loadtests.report import table
-from loadtests.workload import BUCKET, DATA, MIB
+from loadtests.harness.datasets import WIDE
+from loadtests.harness.markdown import table
+from loadtests.harness.processes import Engine, Failed, Nginx, Proxy, Sidecar, get, wait_quiet
+from loadtests.harness.programs import Missing, program
+from loadtests.harness.workload import BUCKET, DATA, MIB
+from loadtests.scans import main_suite
 from outrider.demo.store import INSTANT, S3, Store
 
 SPAN = 32 * MIB  # What is read of each file. Ranges are aligned to nginx's slices, which is its best case.
@@ -286,7 +286,7 @@ def markdown(samples: dict[str, dict[str, list[float]]]) -> str:
 
 def main() -> None:
     cases = ("ram", "disk", "fill", "forward", "busy", "idle")
-    parser = argparse.ArgumentParser(prog="python -m loadtests.hits", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.sidecar.hits", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"from: {', '.join(cases)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=2, help="the length of each run of wrk")

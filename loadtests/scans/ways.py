@@ -1,9 +1,9 @@
 """Ways of reading: each workload is one pattern that prefetch must follow, or must leave alone."""
 
-from loadtests import ways_data as data
-from loadtests.datasets import SMALL
-from loadtests.main_suite import Q6, Q12, sql
-from loadtests.workload import BUCKET, FULL_SCAN, MIB, SELECTIVE, Bound, Query, Workload
+from loadtests.harness.datasets import SMALL
+from loadtests.harness.workload import BUCKET, FULL_SCAN, MIB, SELECTIVE, Bound, Query, Workload
+from loadtests.scans import ways_data as data
+from loadtests.scans.main_suite import Q6, Q12, sql
 
 SUMS = "SELECT sum(c5), sum(c9) FROM {t}"
 OTHER_SUMS = "SELECT sum(c14), sum(c22) FROM {t}"
@@ -26,7 +26,7 @@ def _duckdb(name, text, dataset, glob, options="", **about):
 
 
 def _script(name, reader, dataset, bound=FULL_SCAN, speedup=None, **arguments):
-    query = Query(f"loadtests.ways_readers:{reader}", arguments)
+    query = Query(f"loadtests.scans.ways_readers:{reader}", arguments)
     return Workload(name, (dataset,), (query,), bound=bound, speedup=speedup)
 
 
@@ -39,7 +39,7 @@ def _hive(name, where):
 
 
 _CURSORS = Query(
-    "loadtests.engines:datafusion",
+    "loadtests.harness.engines:datafusion",
     {"sql": Q6.format(lineitem="t"), "tables": {"t": "small/lineitem"}, "partitions": 8},
 )
 _FIRST = sql("duckdb", SUMS, t="events")

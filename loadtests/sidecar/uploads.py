@@ -1,6 +1,6 @@
 """What forwarding costs, against a real MinIO: upload speed, resident memory, and added latency.
 
-    python -m loadtests.uploads [--size MIB] [--rounds N] [CASE ...]
+    python -m loadtests.sidecar.uploads [--size MIB] [--rounds N] [CASE ...]
 
 Direct and forwarded runs alternate, and each figure is a median. The exit status is 1 if a target is missed.
 MinIO stores under TMPDIR: with /dev/shm, a slow disk cannot hide the sidecar's cost.
@@ -23,8 +23,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from loadtests.processes import cpu_seconds
-from loadtests.report import table
+from loadtests.harness.markdown import table
+from loadtests.harness.processes import cpu_seconds
 from tests.support.endpoint import Endpoint, Reply
 from tests.support.environment import ACCESS_KEY, SECRET_KEY, scrub
 from tests.support.minio import Minio
@@ -182,7 +182,9 @@ def show(header: list[str], results: dict) -> bool:
 
 def main() -> None:
     known = [*UPLOADS, "latency"]
-    parser = argparse.ArgumentParser(prog="python -m loadtests.uploads", description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        prog="python -m loadtests.sidecar.uploads", description=__doc__.splitlines()[0]
+    )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(known)}; default: all")
     parser.add_argument("--size", type=int, default=2048, help="MiB per upload, a multiple of 8")
     parser.add_argument("--rounds", type=int, default=3)

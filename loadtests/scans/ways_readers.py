@@ -4,9 +4,18 @@ import random
 import time
 import zlib
 
-from loadtests.engines import KEY, REGION, SECRET, arrow_filesystem, listing, load_conversions, sums, totals
-from loadtests.ways_data import encryption
-from loadtests.workload import BUCKET, MIB
+from loadtests.harness.engines import (
+    KEY,
+    REGION,
+    SECRET,
+    arrow_filesystem,
+    listing,
+    load_conversions,
+    sums,
+    totals,
+)
+from loadtests.harness.workload import BUCKET, MIB
+from loadtests.scans.ways_data import encryption
 
 
 def splits(endpoint, assigned, columns):

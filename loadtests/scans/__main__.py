@@ -13,15 +13,16 @@ from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
 
-from loadtests import report
-from loadtests.arms import ARMS, FILLED_BY, PEERS, Bench, same
-from loadtests.processes import Failed
-from loadtests.programs import Missing, program
-from loadtests.workload import DATA, Workload
-from outrider.demo.store import Network, Store, Traced
+from loadtests.harness import tls
+from loadtests.harness.processes import Failed
+from loadtests.harness.programs import Missing, program
+from loadtests.harness.workload import DATA, Workload
+from loadtests.scans import report
+from loadtests.scans.arms import ARMS, FILLED_BY, PEERS, Bench, same
+from outrider.demo.store import S3, Network, Store, Traced
 
-SUITES = {"main": "loadtests.main_suite"} | {
-    name: f"loadtests.{name}" for name in ("ways", "tables", "workers")
+SUITES = {"main": "loadtests.scans.main_suite"} | {
+    name: f"loadtests.scans.{name}" for name in ("ways", "tables", "workers", "tpc")
 }
 PACKAGES = ("duckdb", "datafusion", "polars", "pyarrow", "pyiceberg", "deltalake")
 
@@ -41,7 +42,16 @@ def parse_options() -> argparse.Namespace:
     add(
         "--once-over", type=float, metavar="S", help="run an arm with no cache only once if it took this long"
     )
-    add("--latency", type=float, default=30, metavar="MS")
+    add("--latency", type=float, default=30, metavar="MS", help="of a GET; a HEAD's and a listing's follow")
+    add("--slower", type=float, default=1, metavar="N", help="divide the store's every speed by this")
+    add("--link", type=float, default=0, metavar="MB/S", help="for all requests together")
+    add("--requests", type=float, default=0, metavar="N", help="the most that the store takes in a second")
+    add("--tls", action="store_true", help="the store speaks HTTPS, to every arm")
+    add(
+        "--history",
+        action="store_true",
+        help="each sidecar starts with its query's history",
+    )
     add("--bandwidth", type=float, default=80, metavar="MB/S", help="for each request; 0 is unlimited")
     add("--p99", type=float, default=0, metavar="MS", help="give the latency a log-normal tail")
     add("--timeout", type=float, default=300, metavar="S", help="a run that takes longer has failed")
@@ -55,6 +65,19 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def network_of(options: argparse.Namespace) -> Network:
+    scale = options.slower * options.latency / 1000 / S3.latency
+    return Network(
+        latency=S3.latency * scale,
+        head_latency=S3.head_latency * scale,
+        list_latency=S3.list_latency * scale,
+        p99=options.p99 / 1000 * options.slower,
+        bandwidth=options.bandwidth * 1e6 / options.slower,
+        link=options.link * 1e6 / options.slower,
+        requests=options.requests,
+    )
+
+
 def rounds_by_arm(options: argparse.Namespace) -> dict[str, int]:
     rounds = {}
     for entry in options.arms.split(",") if options.arms else ARMS:
@@ -64,6 +87,8 @@ def rounds_by_arm(options: argparse.Namespace) -> dict[str, int]:
         rounds[arm] = int(count or (options.peer_rounds if arm in PEERS else options.rounds))
     if not options.baseline and rounds.pop("baseline", 0) and options.arms:
         sys.exit("--arms: the baseline arm needs --baseline")
+    if options.tls and not options.arms:
+        rounds = {arm: count for arm, count in rounds.items() if arm not in PEERS}
     if not options.arms and options.suite != "workers":
         del rounds["no-history"]
     for peer in ("nginx", "rclone"):
@@ -111,8 +136,8 @@ def print_run(run: dict, trace: list[Traced]) -> None:
     if "error" in run:
         line += f"FAILED: {run['error'][:300]}"
     else:
-        line += f"{run['seconds']:7.3f} s {run['gets']:5} GETs {run['heads']:4} HEADs"
-        line += f" {run['bytes'] / 1e6:7.1f} MB"
+        line += f"{run['seconds']:7.3f} s {run['gets']:5} GETs {run['heads']:4} HEADs {run['lists']:3} LISTs"
+        line += f" {run['bytes'] / 1e6:7.1f} MB {run['connections']:3} connections"
         line += f"  CPU: engine {run['engine_cpu']:.2f} store {run['store_cpu']:.2f}"
         if "proxy_cpu" in run:
             line += f" proxy {run['proxy_cpu']:.2f}"
@@ -128,7 +153,8 @@ def describe(options: argparse.Namespace, network: Network, workloads: list[Work
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "suite": options.suite,
-        "network": asdict(network),
+        "network": asdict(network) | {"tls": options.tls},
+        "history": options.history,
         "serve": options.serve,
         "machine": f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}",
         "versions": {"Python": platform.python_version(), **dict(sorted(installed.items()))},
@@ -169,7 +195,7 @@ def main() -> int:
         print("\n".join(workload.name for workload in suite))
         return 0 if options.list else "No workload's name matches; the names are above."
     rounds = rounds_by_arm(options)
-    network = Network(options.latency / 1000, options.bandwidth * 1e6, options.p99 / 1000)
+    network = network_of(options)
     out = options.out or DATA / f"{options.suite}.json"
     results = describe(options, network, workloads)
     runs = results["runs"]
@@ -182,12 +208,14 @@ def main() -> int:
 
     load_into_page_cache(workloads)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with Store(DATA) as store:
+    with Store(DATA, tls=tls.certificate() if options.tls else None) as store:
         for number in range(max(rounds.values())):
             # Every arm of a round meets the same sequence of delays; each round has another.
             seeded = replace(network, seed=number)
             flags = shlex.split(options.serve)
-            bench = Bench(store, seeded, flags, options.timeout, options.timeline, options.baseline)
+            bench = Bench(
+                store, seeded, flags, options.timeout, options.timeline, options.baseline, options.history
+            )
             for workload in workloads:
                 own = [run for run in runs if run["workload"] == workload.name]
                 for run, trace in bench.round(workload, arms_due(own, rounds, number, options.once_over)):

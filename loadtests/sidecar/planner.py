@@ -1,4 +1,4 @@
-"""The cost of following a scan, by replaying recorded requests with no I/O: python -m loadtests.planner
+"""The cost of following a scan, by replaying recorded requests with no I/O.
 
 traces.json holds real engines' requests on the wide table, as chunks rather than bytes. To reach other
 sizes, a trace is repeated along a longer listing, and its columns are spread over a wider or narrower schema.
@@ -14,12 +14,13 @@ from itertools import islice
 from pathlib import Path
 from statistics import median
 
-from loadtests import main_suite, traces
-from loadtests.arms import Bench
-from loadtests.datasets import WIDE, WIDE_FILES, WIDE_GROUPS
-from loadtests.replay import Replay, chunks
-from loadtests.report import table
-from loadtests.workload import BUCKET, DATA
+from loadtests.clusters import traces
+from loadtests.harness.datasets import WIDE, WIDE_FILES, WIDE_GROUPS
+from loadtests.harness.markdown import table
+from loadtests.harness.workload import BUCKET, DATA
+from loadtests.scans import main_suite
+from loadtests.scans.arms import Bench
+from loadtests.sidecar.replay import Replay, chunks
 from outrider.demo.store import S3, Store
 from outrider.formats.layout import Chunks, Schema
 
@@ -98,7 +99,7 @@ def replays(most: int) -> Iterator[tuple[str, list[Replay]]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m loadtests.planner", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.sidecar.planner", description=__doc__)
     parser.add_argument("--reads", type=int, default=10_000, help="the most reads of one replay")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(

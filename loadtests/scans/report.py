@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from loadtests.chart import chart
-from loadtests.workload import FULL_SCAN, Bound
+from loadtests.harness.markdown import table
+from loadtests.harness.workload import FULL_SCAN, Bound
+from loadtests.scans.chart import chart
 
 
 def coverage(run: dict) -> float | None:
@@ -135,11 +136,6 @@ def mean(values: Iterable[float | None]) -> float | None:
     return geometric_mean(known) if known else None
 
 
-def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    rule = ["---", *["---:"] * (len(header) - 1)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in (header, rule, *lines))
-
-
 def _figures(columns: Sequence[Column], rows: list[Row]) -> str:
     columns = [column for column in columns if any(map(column.cell, rows))]
     if not columns:
@@ -241,7 +237,7 @@ def side_by_side(all_results: list[dict]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m loadtests.report", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtests.scans.report", description=__doc__)
     parser.add_argument("results", type=Path, nargs="+", help="several files give cold speeds side by side")
     parser.add_argument("--svg", type=Path, help="write a chart of the first file here")
     options = parser.parse_args()

@@ -1,0 +1,1 @@
+"""What every benchmark uses: processes, data sets, engines and tables of results."""

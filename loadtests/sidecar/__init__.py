@@ -1,0 +1,1 @@
+"""The sidecar alone, under loads that are made for it."""
