@@ -54,6 +54,14 @@ def arrow_filesystem(endpoint):
     return S3FileSystem(endpoint_override=endpoint, access_key=KEY, secret_key=SECRET, region=REGION, **trust)
 
 
+def boto3_client(endpoint, **config):
+    import boto3
+    from botocore.config import Config
+
+    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
+    return boto3.client("s3", endpoint_url=endpoint, region_name=REGION, config=Config(**config), **keys)
+
+
 def duckdb(endpoint, sql):
     connection = duckdb_connection(endpoint)
     return lambda: connection.execute(sql).fetchall()

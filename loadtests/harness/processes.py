@@ -176,6 +176,10 @@ class Sidecar(Proxy):
     def _ready(self) -> bool:
         return get(self.admin_port, "/readyz")[0] == 200
 
+    def loop_cpu(self) -> float:
+        """The CPU time of the thread that runs the event loop."""
+        return int(Path(f"/proc/{self.pid}/task/{self.pid}/schedstat").read_text().split()[0]) / 1e9
+
     def metrics(self) -> dict[str, float]:
         """Each of the sidecar's own series that is not zero, named as on the page, without the prefix."""
         lines = get(self.admin_port, "/metrics")[1].decode().splitlines()
@@ -209,8 +213,12 @@ class Rclone(Proxy):
 
 
 def get(port: int, target: str, headers: dict[str, str] | None = None) -> tuple[int, bytes]:
+    return request(port, "GET", target, headers)
+
+
+def request(port: int, method: str, target: str, headers=None, body: str | None = None) -> tuple[int, bytes]:
     with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-        connection.request("GET", target, headers=headers or {})
+        connection.request(method, target, body, headers or {})
         response = connection.getresponse()
         return response.status, response.read()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadtests.harness.processes import Engine, Failed, Nginx, Proxy, Rclone, Sidecar, cpu_seconds, wait_quiet
-from loadtests.harness.workload import BUCKET, Workload
+from loadtests.harness.workload import Workload
 from outrider.demo.store import INSTANT, Network, Store, Traced
 
 PEERS = ("nginx", "nginx-warm", "rclone", "rclone-warm")
@@ -81,9 +81,10 @@ class Bench:
                 engine.wait_ready()
                 engine.go()
                 engine.report(self.timeout)
-            if workload.earlier is None:
-                sidecar.evict(BUCKET)
             sidecar.stop()
+        for path in Path(flags[1]).iterdir() if workload.earlier is None else ():
+            if path.name not in ("outrider-format-1", "outrider-history"):
+                path.unlink()
         return flags
 
     def _proxy(self, arm: str, flags: list[str]) -> Proxy:

@@ -6,9 +6,9 @@ import zlib
 
 from loadtests.harness.engines import (
     KEY,
-    REGION,
     SECRET,
     arrow_filesystem,
+    boto3_client,
     listing,
     load_conversions,
     sums,
@@ -79,7 +79,7 @@ def pandas(endpoint, folder, columns):
 
 def objects(endpoint, folder, page=1000, sample=None):
     """A data loader: whole objects as each page of the listing arrives, or a shuffled sample of them."""
-    client = _boto3(endpoint)
+    client = boto3_client(endpoint)
 
     def query():
         checksum = 0
@@ -96,7 +96,7 @@ def objects(endpoint, folder, page=1000, sample=None):
 
 def ranges(endpoint, key, start, end, step):
     """A worker that reads its split of a text file in adjacent ranges."""
-    client = _boto3(endpoint)
+    client = boto3_client(endpoint)
 
     def query():
         checksum = 0
@@ -138,10 +138,3 @@ def listing_only(endpoint, folder):
         return paths
 
     return query
-
-
-def _boto3(endpoint):
-    import boto3
-
-    keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET}
-    return boto3.client("s3", endpoint_url=endpoint, region_name=REGION, **keys)

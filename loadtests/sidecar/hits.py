@@ -16,11 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from itertools import product
+from pathlib import Path
 from statistics import median, quantiles
 
+from loadtests.harness import tls
 from loadtests.harness.datasets import WIDE
 from loadtests.harness.markdown import table
-from loadtests.harness.processes import Engine, Failed, Nginx, Proxy, Sidecar, get, wait_quiet
+from loadtests.harness.processes import Engine, Failed, Nginx, Proxy, Sidecar, get, request, wait_quiet
 from loadtests.harness.programs import Missing, program
 from loadtests.harness.workload import BUCKET, DATA, MIB
 from loadtests.scans import main_suite
@@ -96,7 +98,8 @@ def fetch(port: int, reads: list[Read], connections: int = 4) -> int:
 
 
 class Hits:
-    def __init__(self, store: Store, seconds: int, rounds: int) -> None:
+    def __init__(self, store: Store, seconds: int, rounds: int, baseline: Path | None) -> None:
+        self._baseline = baseline
         self._store, self._seconds, self._rounds = store, seconds, rounds
         self._cores = sorted(os.sched_getaffinity(0))
 
@@ -133,6 +136,27 @@ class Hits:
                     megabytes = fetch(server.port, reads_of(12, 8 * MIB, 8 * MIB)) / 1e6
                     yield "cold fill, MB/s", name, megabytes / (time.monotonic() - began)
                     yield "cold fill, MB per CPU second", name, megabytes / (server.cpu() - cpu)
+
+    def tls(self) -> Figures:
+        """Fills from a store behind TLS, by `outrider warm`, so that nothing is sent to a client."""
+        checkouts = {"Outrider": None} | ({"baseline": self._baseline} if self._baseline else {})
+        with Store(DATA, INSTANT, tls=tls.certificate()) as store, ExitStack() as stack:
+            sidecars = {
+                name: stack.enter_context(closing(Sidecar(store.url, "--ram", "640MiB", checkout=checkout)))
+                for name, checkout in checkouts.items()
+            }
+            for number, (name, sidecar) in product(range(-2, self._rounds), sidecars.items()):
+                sidecar.wait_ready()
+                request(sidecar.admin_port, "DELETE", f"/v1/cache?prefix=s3://{BUCKET}/")
+                time.sleep(1 if number <= 0 else 0)  # two passes map the memory and open the connections
+                wait_quiet(each.pid for each in sidecars.values())
+                before = sidecar.cpu(), sidecar.loop_cpu(), store.counts().bytes
+                _warm(sidecar)
+                cpu, loop = sidecar.cpu() - before[0], sidecar.loop_cpu() - before[1]
+                megabytes = (store.counts().bytes - before[2]) / 1e6
+                if number >= 0:
+                    yield "fill under TLS, MB per CPU second", name, megabytes / cpu
+                    yield "fill under TLS, MB per CPU second of the loop", name, megabytes / loop
 
     def forward(self) -> Figures:
         listing = [(f"/{BUCKET}?list-type=2&max-keys=1&prefix={WIDE.name}%2F", "")]
@@ -181,12 +205,16 @@ class Hits:
             os.sched_setaffinity(0, self._cores[:1] if pinned else self._cores)
             # nginx never revalidates here, so neither does the sidecar.
             sidecar = stack.enter_context(closing(Sidecar(self._store.url, "--metadata-ttl", "1h", *flags)))
-            nginx = stack.enter_context(closing(Nginx(self._store.url, "1", NGINX_OUTPUT)))
+            if self._baseline:
+                peer = Sidecar(self._store.url, "--metadata-ttl", "1h", *flags, checkout=self._baseline)
+            else:
+                peer = Nginx(self._store.url, "1", NGINX_OUTPUT)
+            stack.enter_context(closing(peer))
             for pid in (0, self._store.pid):
                 os.sched_setaffinity(pid, self._cores[1:2] if pinned else self._cores)
             sidecar.wait_ready()
-            nginx.wait_ready()
-            yield {"Outrider": sidecar, "nginx": nginx}
+            peer.wait_ready()
+            yield {"Outrider": sidecar, "baseline" if self._baseline else "nginx": peer}
 
     def _fill(self, servers: dict[str, Proxy], reads: list[Read]) -> None:
         """Read, footers first as an engine would, until a whole pass fetches nothing."""
@@ -236,6 +264,16 @@ class Hits:
         return load
 
 
+def _warm(sidecar: Sidecar) -> None:
+    hint = json.dumps({"prefix": f"s3://{BUCKET}/{WIDE.name}/", "format": "csv", "warm": True})
+    progress = json.loads(request(sidecar.admin_port, "POST", "/v1/scans", body=hint)[1])
+    while progress["state"] != "done":
+        if progress["state"] == "failed":
+            raise Failed(f"the warm-up failed: {progress}")
+        time.sleep(0.1)
+        progress = json.loads(get(sidecar.admin_port, f"/v1/scans/{progress['id']}")[1])
+
+
 def _probe(port: int, read: Read, connections: int, finished) -> list[float]:
     """Latencies at a fixed rate. A request that finds no free connection counts from when it was due."""
     waits, began = [], {}
@@ -266,30 +304,31 @@ def _probe(port: int, read: Read, connections: int, finished) -> list[float]:
     return waits
 
 
-def markdown(samples: dict[str, dict[str, list[float]]]) -> str:
+def markdown(samples: dict[str, dict[str, list[float]]], peer: str) -> str:
     lines = []
     for figure, by_server in samples.items():
-        ours, theirs = (
-            median(by_server[name]) if name in by_server else None for name in ("Outrider", "nginx")
-        )
+        ours, theirs = (median(by_server[name]) if name in by_server else None for name in ("Outrider", peer))
         ratio = ours / theirs if theirs else None
         cells = ["" if x is None else f"{x:,.0f}" if x >= 100 else f"{x:.2f}" for x in (ours, theirs, ratio)]
         goal = verdict = ""
-        if figure in GOALS:
+        if figure in GOALS and peer == "nginx":
             relative, side, bound = GOALS[figure]
             value = ratio if relative else ours
             goal = f"{side} {bound}{' of nginx' if relative else ''}"
             verdict = "met" if (value >= bound if side == "at least" else value <= bound) else "**missed**"
         lines.append([figure, *cells, goal, verdict])
-    return table(["figure", "Outrider", "nginx", "ratio", "goal", "result"], lines)
+    return table(["figure", "Outrider", peer, "ratio", "goal", "result"], lines)
 
 
 def main() -> None:
-    cases = ("ram", "disk", "fill", "forward", "busy", "idle")
+    cases = ("ram", "disk", "fill", "tls", "forward", "busy", "idle")
     parser = argparse.ArgumentParser(prog="python -m loadtests.sidecar.hits", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"from: {', '.join(cases)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=2, help="the length of each run of wrk")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="CLONE", help="another clone, to run in nginx's place"
+    )
     options = parser.parse_args()
     if unknown := set(options.cases) - set(cases):
         parser.error(f"no such case: {', '.join(unknown)}")
@@ -304,12 +343,12 @@ def main() -> None:
 
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with Store(DATA) as store:
-        hits = Hits(store, options.seconds, options.rounds)
+        hits = Hits(store, options.seconds, options.rounds, options.baseline)
         for case in options.cases or cases:
             for figure, name, value in getattr(hits, case)():
                 print(f"{figure:55} {name:9} {value:10.2f}", file=sys.stderr)
                 samples[figure][name].append(value)
-    print(markdown(samples), end="")
+    print(markdown(samples, "baseline" if options.baseline else "nginx"), end="")
 
 
 if __name__ == "__main__":

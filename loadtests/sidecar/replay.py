@@ -14,6 +14,7 @@ from outrider.cache.lower import Identity
 from outrider.formats.layout import Chunks, Layout, Schema
 from outrider.metrics import Metrics
 from outrider.origin.pace import Pace
+from outrider.prefetch.backoff import Backoff
 from outrider.prefetch.directory import Directory
 from outrider.prefetch.learn.history import History
 from outrider.prefetch.router import Router
@@ -54,13 +55,15 @@ class Replay:
         bytes_ahead: int = 128 * MIB,
         row_groups_ahead: int = 128,
         filter_aware: bool = True,
+        fetch_whole: bool = False,
     ) -> None:
         self.sizes, self.layouts, self.statistics = sizes, layouts, statistics
         self.ledger = Ledger(256 * MIB, lambda extent: None, Metrics())
-        self.pace = Pace()
+        self._pace = Pace()
+        self.backoff = Backoff()
         self.directory = Directory()
         self.history = history or History()
-        limits = Limits(bytes_ahead, row_groups_ahead, self.ledger, self.pace)
+        limits = Limits(bytes_ahead, row_groups_ahead, self.ledger, self.backoff, fetch_whole)
         self.router = Router(self, self.directory, self.history, limits, filter_aware)
         self.client = "engine"
         self.now = 100.0
@@ -73,7 +76,7 @@ class Replay:
         self._later: list[Callable[[], None]] = []
 
     def list(self, prefix: str = "") -> None:
-        self.router.listed(self._page(prefix), self.client)
+        self.router.listed(self._page(prefix), self.client, self.now)
 
     def read(self, key: str, start: int, end: int, whole: bool = False) -> None:
         """A GET, or with an empty range a HEAD."""
@@ -118,7 +121,7 @@ class Replay:
             self.planning += time.thread_time() - began
             for order in orders:
                 self._carry_out(active, order)
-            if active.scan.urgent and not active.scan.closed:
+            if (active.scan.urgent or (orders and active.scan.wholes.pending)) and not active.scan.closed:
                 self._awake[active] = None
 
     def wake(self, active) -> None:
@@ -134,8 +137,8 @@ class Replay:
         self.directory.listed(self._page(prefix), by_client=False)
         self._later.append(lambda: self.router.folder_listed(reader))
 
-    def connect_ahead(self, bucket: str) -> None:
-        """There are no connections."""
+    def pace(self, bucket: str) -> Pace:
+        return self._pace
 
     def _page(self, prefix: str) -> Page:
         found = [

@@ -40,9 +40,9 @@ class Sidecar(Assembly):
         settings, cache, metrics = self.settings, self.cache, self.metrics
         # With --no-prefetch it is never told of anything, and its metrics stay at zero.
         prefetcher = self.prefetcher if settings.prefetch else None
-        changes = CatalogUpdater(cache.catalog, prefetcher.listed if prefetcher else None)
-        forwarder = Forwarder(settings, self.upstream, self.policy, metrics, changes)
-        stack.callback(forwarder.close)
+        changes = CatalogUpdater(cache.catalog, cache.listings, prefetcher.listed if prefetcher else None)
+        forwarder = Forwarder(settings, self.upstream, self.policy, metrics, changes, cache.listings)
+        stack.push_async_callback(forwarder.close)
         admin = AdminServer(settings, self.upstream.name, metrics, cache, prefetcher, lambda: self.ready)
         admin.add_routes(hints.routes(self.prefetcher.jobs, enabled=settings.prefetch))
         self.admin_address = await admin.start()
@@ -59,6 +59,7 @@ class Sidecar(Assembly):
 
     async def _keep_ready(self) -> None:
         """Do now what the first scan would otherwise wait for."""
+        self.upstream.keep_warm()
         await self.cache.ram.map_ahead()
         if self.settings.prefetch:
             await self.parser.ready()

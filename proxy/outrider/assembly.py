@@ -54,7 +54,6 @@ class Assembly:
             stack.push_async_callback(self.parser.close)
         stack.push_async_callback(self.upstream.close)
         await self.upstream.start()
-        stack.callback(self._fetcher.close)
         if self.disk is not None:
             await self.disk.start()
             stack.push_async_callback(self.disk.close)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from fnmatch import translate
+from fnmatch import fnmatchcase, translate
 
 from outrider.config import Rule, Settings
 
@@ -24,7 +24,10 @@ class Policy:
         self._rules = [
             (re.compile(translate(rule.bucket)).match, re.compile(translate(rule.key)).match, self._ttl(rule))
             for rule in settings.rules
+            if rule.covers_objects
         ]
+        self._default_listing_ttl = settings.listing_ttl
+        self._listing_rules = [rule for rule in settings.rules if rule.bypass or rule.listing_ttl is not None]
 
     def allows(self, bucket: str, key: str) -> bool:
         """Whether a key is allowed; given a prefix, whether every key under it is ("" for the bucket)."""
@@ -46,6 +49,12 @@ class Policy:
         if ttl and key.endswith(_POINTER_ENDINGS) and _COMMIT_POINTER.fullmatch(key.rpartition("/")[2]):
             return 0.0
         return ttl
+
+    def listing_ttl(self, bucket: str, prefix: str) -> float:
+        for rule in self._listing_rules:
+            if fnmatchcase(bucket, rule.bucket) and fnmatchcase(prefix, rule.key):
+                return rule.listing_ttl or 0.0
+        return self._default_listing_ttl
 
     def _ttl(self, rule: Rule) -> float | None:
         if rule.bypass:

@@ -1,7 +1,7 @@
-"""Asks Linux to run this thread promptly and briefly, since it shares its cores with the engine it feeds.
+"""The event loop's thread shares its cores with the engine that it feeds: how it is run, and how busy it is.
 
 From Linux 6.12 any thread may ask for a short time slice. It then runs sooner when it wakes, and gets no more
-CPU than before. Elsewhere this does nothing.
+CPU than before. Elsewhere, asking does nothing.
 """
 
 import ctypes
@@ -9,6 +9,10 @@ import os
 import platform
 import struct
 import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 _SLICE_NANOSECONDS = 300_000
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}  # glibc has no wrapper before 2.41
@@ -21,3 +25,18 @@ def ask_for_short_slices() -> None:
         nice = os.getpriority(os.PRIO_PROCESS, 0)
         attributes = _ATTRIBUTES.pack(_ATTRIBUTES.size, os.SCHED_OTHER, 0, nice, 0, _SLICE_NANOSECONDS, 0, 0)
         ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(0), attributes, ctypes.c_long(0))
+
+
+class Load:
+    def __init__(self, cpu: Callable[[], float] = time.thread_time) -> None:
+        self._cpu = cpu
+        self._busy = self._at = 0.0
+
+    def share(self, now: float) -> float:
+        """Of the time since the last call, how much went on CPU or, on Linux, on waiting for a core."""
+        busy = self._cpu()
+        with suppress(OSError):
+            busy += int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+        share = (busy - self._busy) / (now - self._at) if now > self._at else 0
+        self._busy, self._at = busy, now
+        return share

@@ -72,8 +72,10 @@ async def test_a_client_that_hangs_up_breaks_nobody_and_leaves_no_claim():
         _, writer = await it.connect("k")
         await gate.reached(2)
         second = asyncio.create_task(it.read("k"))
-        await until(lambda: it.metric("joined_fills_total"))
+        version = it.sidecar.cache.catalog.last_known(("b", "k", ""))
+        await until(lambda: len(version.readers) == 2)
         writer.transport.abort()
+        await until(lambda: len(version.readers) == 1)
         gate.open()
         assert await second == body
         assert it.origin.bytes_sent == len(body)

@@ -86,4 +86,4 @@ async def test_the_file_stays_within_its_share_of_the_disk(tmp_path):
     await run(tmp_path, many)
     assert (await run(tmp_path, many, disk=8 * MIB)).loaded == []
     assert (tmp_path / "outrider-warm-set").stat().st_size <= 8 * MIB // 256
-    assert (await run(tmp_path, disk=8 * MIB)).loaded == many[:32]
+    assert (await run(tmp_path, disk=8 * MIB)).loaded == many[:28]  # the history has an eighth

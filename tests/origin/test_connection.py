@@ -14,11 +14,19 @@ CHUNKED = b"HTTP/1.1 206 Partial\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r
 )
 
 
-class Transport:
-    def write(self, data):
+class Stream:
+    closed = broken = congested = False
+
+    def start(self, receiver):
         pass
 
-    abort = lambda self: None  # noqa: E731
+    write = start
+
+    def resume(self):
+        pass
+
+    def close(self):
+        self.closed = True
 
 
 class Pieces:
@@ -34,28 +42,31 @@ class Pieces:
         self.at += count
 
 
-def exchange(wire, step=1 << 20, room=None, bodiless=False):
+def exchange(wire, step=1 << 20, room=None, bodiless=False, sunk=True):
     async def run():
-        connection, sink = Connection(), Pieces(len(BODY) if room is None else room)
-        connection.connection_made(Transport())
-        done = connection.send(b"", bodiless, lambda it: sink if it.response.status < 300 else None)
+        stream, sink = Stream(), Pieces(len(BODY) if room is None else room)
+        connection = Connection(stream, lambda: memoryview(bytearray(8192)))
+        accept = (lambda it: sink if it.response.status < 300 else None) if sunk else None
+        connection.begin("HEAD" if bodiless else "GET", b"", accept)
         rest = wire
-        while rest and not done.done():
-            buffer = connection.get_buffer(0)
+        while rest and not stream.closed:
+            buffer = connection.space()
             count = min(len(buffer), len(rest), step)
             buffer[:count], rest = rest[:count], rest[count:]
-            connection.buffer_updated(count)
-        if not done.done():
-            connection.connection_lost(None)
-        await done
+            connection.filled(count)
+        if not connection._complete:
+            connection.ended(None)
+        await connection.outcome(10)
+        if not sunk:
+            return connection, await connection.read(10)
         return connection, bytes(sink.memory[: sink.at])
 
     return asyncio.run(run())
 
 
-@given(st.sampled_from([SIZED, CHUNKED]), st.integers(1, 12_000))
-def test_the_body_reaches_the_sink_however_it_is_cut_into_packets(wire, step):
-    connection, body = exchange(wire, step)
+@given(st.sampled_from([SIZED, CHUNKED]), st.integers(1, 12_000), st.booleans(), st.booleans())
+def test_the_body_is_whole_however_it_is_cut_into_packets(wire, step, sunk, invited):
+    connection, body = exchange(b"HTTP/1.1 100 Continue\r\n\r\n" * invited + wire, step, sunk=sunk)
     assert (connection.response.status, body, connection.reusable) == (206, BODY, True)
 
 

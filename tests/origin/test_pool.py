@@ -2,7 +2,6 @@ import pytest
 
 from outrider.config import Settings
 from outrider.metrics import Metrics
-from outrider.origin.connection import Connection
 from outrider.origin.fetch import Fetcher
 from outrider.origin.listing import list_pages
 from outrider.origin.pool import ConnectionPool
@@ -23,15 +22,15 @@ async def origin():
 async def test_connections_opened_ahead_are_kept_and_used(origin):
     fetcher = Fetcher(origin.settings, origin.upstream, Metrics())
     for _ in range(2):
-        await fetcher.connect_ahead("b", 5)
-        assert fetcher._connections.idle(origin.signed) == 5
+        await origin.upstream.connections.connect_ahead(origin.signed, 5)
+        await until(lambda: origin.upstream.connections.idle(origin.signed) == 5)
     await anext(list_pages(fetcher, "b", "", ()))
-    assert (len(origin.log), fetcher._connections.idle(origin.signed)) == (1, 5)
-    fetcher.close()
+    assert (len(origin.log), origin.upstream.connections.idle(origin.signed)) == (1, 5)
+    await origin.upstream.close()
 
 
 async def test_the_last_used_is_reused_and_spares_are_limited_and_expire(origin):
-    pool = ConnectionPool(Connection, timeout=10, idle_seconds=0.01, max_idle=2)
+    pool = ConnectionPool(timeout=10, idle_seconds=0.01, max_idle=2)
     connections = [await pool.acquire(origin.signed) for _ in range(3)]
     assert pool.busy == 3
     for connection in connections:
@@ -40,5 +39,5 @@ async def test_the_last_used_is_reused_and_spares_are_limited_and_expire(origin)
     assert await pool.acquire(origin.signed) is connections[1]
     await until(lambda: not connections[0].reusable)
     assert (connections[1].reusable, pool.idle(origin.signed)) == (True, 0)
-    pool.close()
+    await pool.close()
     assert not connections[1].reusable

@@ -263,7 +263,7 @@ def test_the_window_follows_the_latency():
     sizes = []
     for latency in (0.01, 0.2):
         run = Simulation(table(400, chunk=200 * KiB))
-        run.pace.latency = latency
+        run.pace("b").latency = latency
         sizes.append(run.table("bf", run.keys[:60]).scan.window.size)
     assert sizes[1] > 2 * sizes[0]
 

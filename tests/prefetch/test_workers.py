@@ -86,14 +86,23 @@ def test_the_history_gives_the_columns_tail_and_order_of_tomorrows_partition():
             run.file(key, "bdf")
         misses.append(run.misses)
         run.table("bdf", by_size(run)[2:]).router.close()
-    assert misses == [2 + 3 + 1, 2]
+    assert misses == [2 + 3 + 1, 1]
+
+
+def test_the_columns_that_every_recalled_query_has_are_fetched_before_any_data_is_read():
+    history = History()
+    for columns in ("bd", "bf"):
+        Simulation(numbered(4), history=history).table(columns).router.close()
+    run = Simulation(numbered(4, groups=4), history=history)
+    run.tail(key := run.keys[0])
+    assert [run.layouts[key].locate(*span)[0].columns for span in run.prefetched[key]] == [0b10] * 4
 
 
 def test_a_recalled_query_is_dropped_at_the_first_read_that_disagrees():
     history = History()
     Simulation(numbered(4), history=history).table("abc").router.close()
     unlike = Simulation(numbered(40, groups=4), history=history).table("gh")
-    assert unlike.waste == 0
+    assert unlike.waste <= 8 * 3 * 101 * KiB  # what the history began with
     alike = Simulation(numbered(40, groups=4), history=history).table("af")
     assert 0 < alike.waste <= 9 * 2 * 101 * KiB
 

@@ -7,6 +7,7 @@ import threading
 import uvloop
 from aiohttp import web
 
+from outrider.cache.listings import Listings
 from outrider.config import Settings
 from outrider.metrics import Metrics
 from outrider.origin.upstream import Upstream
@@ -40,7 +41,7 @@ class Gateway(Endpoint):
         self._stack = contextlib.AsyncExitStack()
         upstream, policy = Upstream(self.settings), Policy(self.settings)
         access = Access(self.settings, policy, upstream)
-        forwarder = Forwarder(self.settings, upstream, policy, self.metrics, self)
+        forwarder = Forwarder(self.settings, upstream, policy, self.metrics, self, Listings(self.metrics))
 
         async def handle(http):
             try:
@@ -51,7 +52,7 @@ class Gateway(Endpoint):
 
         await upstream.start()
         self._stack.push_async_callback(upstream.close)
-        self._stack.callback(forwarder.close)
+        self._stack.push_async_callback(forwarder.close)
         runner = web.ServerRunner(web.Server(handle, auto_decompress=False), shutdown_timeout=0.05)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)

@@ -4,7 +4,6 @@ import asyncio
 import gc
 
 import pytest
-from aiohttp import web
 
 from tests.support.inside import MiB, inside, noise
 from tests.support.waiting import until
@@ -14,18 +13,6 @@ async def answer(reader):
     head = (await reader.readuntil(b"\r\n\r\n")).lower()
     length = int(head.partition(b"content-length: ")[2].partition(b"\r")[0])
     return int(head[9:12]), await reader.readexactly(length)
-
-
-async def test_only_what_the_cache_cannot_answer_costs_a_request_object(monkeypatch):
-    made, make = [], web.Server._make_request
-    monkeypatch.setattr(web.Server, "_make_request", lambda *given: made.append(given[1]) or make(*given))
-    async with inside() as it:
-        bodies = [it.put(f"k{n}", noise(3 * MiB, n)) for n in range(3)]
-        await it.list("")
-        for n in (0, 0, 1, 2, 1):
-            assert await it.read(f"k{n}") == bodies[n]
-    ours = [message.path for message in made if message.headers["Host"] == str(it.sidecar.address)]
-    assert ours == ["/b/?list-type=2&prefix="]
 
 
 @pytest.mark.parametrize(
@@ -147,18 +134,3 @@ async def test_requests_that_cannot_be_parsed_get_an_s3_error(request_bytes, cod
         answer = await reader.read()
         assert b" 400 " in answer[:20] and b"<Code>" + code + b"</Code>" in answer
         writer.close()
-
-
-async def test_a_small_hit_that_waits_for_its_turn_keeps_its_memory(monkeypatch):
-    async with inside(ram=4 * MiB) as it:
-        body, other = it.put("k", noise(100_000)), it.put("other", noise(16 * MiB, 1))
-        await it.read("k")
-        held = []
-        monkeypatch.setattr(it.sidecar.listener.reply_order, "small", held.append)
-        reading = asyncio.create_task(it.read("k", 5, 20_000))
-        await until(lambda: held)
-        await it.sidecar.cache.evict("b", "k")
-        assert await it.read("other") == other
-        held[0]()
-        assert await reading == body[5:20_000]
-        await it.assert_nothing_leaked()

@@ -29,9 +29,9 @@ async def peek(it, key, start, last):
                 pass
             return reply.read(TAKEN)
 
-    before = it.metric("origin_bytes_total")
+    before, others = it.metric("origin_bytes_total"), it.metric("connections")
     assert await loop.run_in_executor(None, take) == body[start : start + TAKEN]
-    await until(lambda: not it.metric("connections"))
+    await until(lambda: it.metric("connections") <= others)
     await it.settle()
     return it.metric("origin_bytes_total") - before
 
@@ -54,10 +54,10 @@ async def test_a_client_that_cut_one_range_short_gets_the_next_whole_and_is_trus
         assert await it.read("t/a", 5 * MiB, SIZE) == body[5 * MiB :]
         await it.read("t/b", 0, 1)
         gate = it.origin.hold(key="t/b", times=None)
-        reading = asyncio.create_task(it.read("t/b", 5 * MiB, SIZE))
+        reading = asyncio.create_task(it.read("t/b", 30 * MiB, SIZE))
         await gate.reached(4)
         gate.open()
-        assert await reading == body[5 * MiB :]
+        assert await reading == body[30 * MiB :]
 
 
 async def test_what_was_fetched_for_a_peek_at_a_chunk_teaches_only_that_chunks_column():

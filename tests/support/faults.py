@@ -112,8 +112,8 @@ class Gate(Fault):
 
 
 class FaultyServer:
-    def __init__(self, latency: float | Callable[[Seen], float] = 0.0, port: int = 0):
-        self.latency, self.port = latency, port
+    def __init__(self, latency: float | Callable[[Seen], float] = 0.0, port: int = 0, tls=None):
+        self.latency, self.port, self._tls = latency, port, tls
         self.log: list[Seen] = []
         self.active = self.peak = 0
         self._faults: list[Fault] = []
@@ -123,7 +123,7 @@ class FaultyServer:
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return f"http{'s' * bool(self._tls)}://127.0.0.1:{self.port}"
 
     def gets(self, key: str | None = None) -> list[Seen]:
         """The GETs of this object, or of any object."""
@@ -239,7 +239,7 @@ class FaultyServer:
         server = web.Server(self._handle, auto_decompress=False, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
         return self
 

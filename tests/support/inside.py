@@ -81,10 +81,11 @@ class Inside:
 
 
 @contextlib.asynccontextmanager
-async def inside(**settings):
+async def inside(tls=None, **settings):
     anywhere = Address("127.0.0.1", 0)
     defaults = {"ram": 64 * MiB, "prefetch": False, "hedge": False, "metadata_ttl": 3600, "drain_timeout": 1}
-    async with FakeOrigin() as origin:
+    defaults["fetch_whole"] = False  # most tests' tables are tiny
+    async with FakeOrigin(tls=tls) as origin:
         options = Settings(upstream=origin.url, listen=anywhere, admin_listen=anywhere, **defaults | settings)
         connector = aiohttp.TCPConnector(limit=0)
         async with Sidecar(options) as sidecar, aiohttp.ClientSession(connector=connector) as session:

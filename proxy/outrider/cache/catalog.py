@@ -5,18 +5,20 @@ key's last observation and the end of its last write. An entry is made before it
 out, so a write or listing that overtakes the request always finds something to stamp.
 """
 
-import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from sortedcontainers import SortedList
 
 from outrider.cache.extents import Version
 from outrider.cache.lower import Identity
-from outrider.origin.connection import Response
 from outrider.s3.conditions import parse_http_date
 from outrider.s3.listings import Page
 from outrider.s3.names import Headers, Name
+
+if TYPE_CHECKING:
+    from outrider.cache.lookups import Lookup
 
 NEVER = float("-inf")
 # A write whose outcome is unknown may still commit; this outlasts the stores' own request timeouts.
@@ -36,7 +38,7 @@ class Entry:
         self.confirmed = NEVER
         self.observed = NEVER
         self.unusable_until = NEVER  # the origin's replies for it cannot be cached
-        self.lookup: asyncio.Future[Response | Exception | None] | None = None
+        self.lookup: Lookup | None = None
         self.weight = 0
 
 

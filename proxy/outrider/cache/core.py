@@ -8,6 +8,7 @@ from functools import partial
 from outrider.cache.catalog import Catalog
 from outrider.cache.extents import Extent, Listener, Version
 from outrider.cache.fills import Filler, VersionLostError
+from outrider.cache.listings import Listings
 from outrider.cache.lookups import Lookup, Question
 from outrider.cache.lower import LowerTier, Stored
 from outrider.cache.ram import RamTier
@@ -27,9 +28,8 @@ _MIN_CATALOG = 12 << 20
 # A read this small in a file of unknown format is usually followed by its neighbours.
 TINY_READ = 8 << 10
 ROUNDED_READ = 64 << 10
-# A response fetches at most this far past what it has sent, in at most this many parts.
+# A response fetches at most this far past what it has sent.
 WINDOW = 32 << 20
-_WINDOW_PARTS = 8
 # Look-ups that writes and listings may overtake before the request is forwarded instead.
 _MAX_LOOKUPS = 4
 # A reader's extent may be lost to the lower tier this often before the read fails.
@@ -44,9 +44,9 @@ class Cache:
     ) -> None:
         self.ram = RamTier(int(settings.ram * _ARENA_SHARE), metrics)
         self.catalog = Catalog(_MIN_CATALOG + int(settings.ram * _CATALOG_SHARE), self._retire)
-        self.pace = fetcher.pace
+        self.listings = Listings(metrics)
+        self.limiter = fetcher.limiter
         self._filler = Filler(self.ram, self.catalog, fetcher, lower)
-        self._fetcher = fetcher
         self._lower = lower
         self._joined = metrics.counter("outrider_joined_fills_total", "Reads that joined a fill in flight.")
         metrics.gauge("outrider_memory_limit_bytes", "The RAM budget.", lambda: settings.ram)
@@ -54,13 +54,12 @@ class Cache:
     async def close(self) -> None:
         await self._filler.tasks.close()
 
-    def look_up(self, name: Name, question: Question) -> tuple[Lookup, asyncio.Task[bool]] | None:
+    def look_up(self, name: Name, question: Question) -> Lookup | None:
         """Start a look-up, unless one is under way or the key must be forwarded."""
         entry = self.catalog.entry(name, time.monotonic())
         if entry is None or entry.lookup is not None:
             return None
-        lookup = Lookup(entry, question, self.ram, self.catalog, self._filler)
-        return lookup, self._filler.tasks.spawn(lookup.run(self._fetcher, self._lower))
+        return Lookup(entry, question, self.ram, self.catalog, self._filler)
 
     async def resolve(
         self, name: Name, question: Question, arrival: float, ttl: float, own: Lookup | None = None
@@ -74,13 +73,12 @@ class Cache:
         if own is None and (version := trusted()):
             return version
         for _ in range(_MAX_LOOKUPS):
-            if own is None and (started := self.look_up(name, question)):
-                own = started[0]
+            own = own or self.look_up(name, question)
             entry = self.catalog.entry(name, time.monotonic())
-            pending = own.answered if own else entry and entry.lookup
+            pending = own or (entry.lookup if entry else None)
             if not pending:
                 return None
-            outcome = await asyncio.shield(pending)
+            outcome = await pending.outcome()
             if version := trusted():
                 return version
             if own is not None and isinstance(outcome, Exception):
@@ -90,10 +88,10 @@ class Cache:
             own = None
         return None
 
-    def first_range(self, wanted: ByteRange | None, most: int = MAX_PART) -> ByteRange:
+    def first_range(self, bucket: str, wanted: ByteRange | None, most: int = MAX_PART) -> ByteRange:
         """What an opening GET asks for on behalf of a read, before the object's size is known."""
         first, last = wanted or (0, None)
-        part = min(self.pace.part, self.ram.ahead_limit, most)
+        part = min(self.limiter(bucket).part(0), self.ram.ahead_limit, most)
         if first is None:
             assert last is not None
             return ByteRange(None, min(ROUNDED_READ if last < TINY_READ else last, part))
@@ -118,6 +116,7 @@ class Cache:
                 extent.awaited = 1
             if not extent.ready:
                 self._joined.value += 1
+                extent.unwanted = False
                 extent.source = "disk" if version.stored_at(extent.start) else "origin"
             local = local and (extent.reads > 0 or extent.source != "origin")
         if covered == end - start:
@@ -127,7 +126,10 @@ class Cache:
         return local
 
     async def obtain(self, version: Version, start: int, end: int) -> Extent:
-        """The extent at `start`, landed and pinned. The caller holds no other, and must unpin this one."""
+        """The extent at `start`, pinned: landed, or if its fill is slow, with bytes from there on.
+
+        The caller holds no other, and must unpin this one.
+        """
 
         def claim() -> bool:
             if version.at(start) is None:
@@ -144,11 +146,11 @@ class Cache:
             extent = version.at(start)
             assert extent is not None
             try:
-                await _settled(extent)
+                await _settled(extent, start)
             except BaseException:
                 self.ram.unpin(extent)
                 raise
-            if extent.ready:
+            if extent.ready or (extent.flowed > start and version.at(start) is extent):
                 return extent
             self.ram.unpin(extent)
             if extent.error is not None:
@@ -161,6 +163,8 @@ class Cache:
     def sent(self, extent: Extent, start: int, count: int) -> None:
         """Note that part of an extent went to a client."""
         began = self.ram.note_read(extent, start, count)
+        if extent.ready and extent.flowed > extent.start:
+            began, extent.flowed = True, extent.start  # its first pass began before it could be saved
         if began and self._lower is not None and extent.reads <= _MAX_OFFERS and not extent.saving:
             version = extent.version
             if extent.queue and version.stored_at(extent.start) is None:
@@ -170,11 +174,26 @@ class Cache:
                 if not self._lower.offer(version.identity, extent.start, views, partial(self._saved, extent)):
                     self._saved(extent, None)
 
-    def give_up(self, version: Version, start: int, end: int) -> None:
-        """A response will not read what it fetched ahead."""
+    def top_up(self, version: Version, start: int, end: int) -> None:
+        """Start the parts of a range for which `demand` found no room."""
+        if version.gaps(start, end):
+            self._fill(version, start, end, urgent=False)
+
+    def give_up(self, version: Version, start: int, end: int, for_good: bool) -> None:
+        """A response will not read what it fetched ahead; or not soon, so that may be evicted."""
         for extent in version.within(start, end):
-            if extent.listener is None:
+            if extent.listener is None and not (for_good and version.is_wanted(extent)):
                 self.ram.give_up(extent)
+                if for_good and extent.fill is not None:
+                    extent.fill.reconsider()
+                elif for_good and extent.ready and extent.source == "origin" and extent.reads <= 1:
+                    self.ram.ahead.unread(extent, extent.unsent)
+
+    def refund(self, extent: Extent) -> None:
+        """Prefetch no longer expects this to be read."""
+        self.ram.give_up(extent)
+        if extent.fill is not None:
+            extent.fill.reconsider()
 
     def prefetch(
         self, version: Version, start: int, end: int, listener: Listener
@@ -186,7 +205,7 @@ class Cache:
         """Wait for the fills that are under way in a range."""
         for extent in version.within(start, end):
             if version.at(extent.start) is extent:
-                await _settled(extent)
+                await _settled(extent, extent.end)
 
     def copy(self, version: Version, start: int, end: int) -> bytes | None:
         """A range that is all in RAM, or else None. This counts as no read."""
@@ -224,11 +243,12 @@ class Cache:
         """Drop every key under a prefix from every tier. Returns the bytes dropped, summed over tiers."""
         before = self.ram.used
         self.catalog.drop_prefix(bucket, prefix, time.monotonic())
+        self.listings.drop(bucket, prefix, time.monotonic())
         dropped = before - self.ram.used
         return dropped + (await self._lower.forget(bucket, prefix) if self._lower else 0)
 
     def _fill(self, version: Version, start: int, end: int, urgent: bool) -> None:
-        part = min(max(self.pace.part, (end - start) // _WINDOW_PARTS), MAX_PART)
+        part = self.limiter(version.name.bucket).part(end - start)
         if end - start < TINY_READ and not version.exact:
             # Round up within the gap, backwards at the end of the object.
             rounded = min(ROUNDED_READ, self.ram.extent_size)
@@ -250,8 +270,9 @@ class Cache:
             self.ram.drop(extent)
 
 
-async def _settled(extent: Extent) -> None:
-    if not extent.ready:
+async def _settled(extent: Extent, position: int) -> None:
+    """Wait until an extent has landed or failed, or has bytes to send from this position."""
+    while not extent.ready and extent.flowed <= position and extent.version.at(extent.start) is extent:
         waiter = asyncio.get_running_loop().create_future()
         if extent.waiters is None:
             extent.waiters = []

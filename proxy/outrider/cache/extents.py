@@ -35,12 +35,23 @@ class Listener(Protocol):
     def dropped(self, extent: "Extent") -> None: ...
 
 
+class Reader(Protocol):
+    def wants(self, extent: "Extent") -> bool: ...
+
+
+class Cancellable(Protocol):
+    def reconsider(self) -> None:
+        """Stop, if nobody wants what is still to come."""
+
+
 class Extent:
     __slots__ = (
         "awaited",
         "end",
         "error",
+        "fill",
         "first_read",
+        "flowed",
         "listener",
         "pins",
         "queue",
@@ -55,6 +66,7 @@ class Extent:
         "unwanted",
         "version",
         "waiters",
+        "wasted",
         "weight",
     )  # fmt: skip
 
@@ -75,6 +87,9 @@ class Extent:
         self.unsent = end - start
         self.awaited = 0  # sweeps for which a response has had it in its window, counting from 1
         self.unwanted = False  # fetched ahead for a reader that has gone another way
+        self.wasted = False  # and counted as that
+        self.fill: Cancellable | None = None  # the request that is bringing it
+        self.flowed = start  # while a slow fill is bringing it, how far its bytes may be sent
         self.saving = False  # queued for the lower tier
         self.source: Tier = "origin"  # what its first reader waits for
         self.listener: Listener | None = None
@@ -82,8 +97,8 @@ class Extent:
 
 class Version:
     __slots__ = (
-        "carried", "checksums", "etag", "exact", "extents", "headers", "identity", "name", "rendered",
-        "size", "starts", "stored",
+        "carried", "checksums", "etag", "exact", "extents", "headers", "identity", "name", "readers",
+        "rendered", "size", "starts", "stored",
     )  # fmt: skip
 
     def __init__(self, identity: Identity) -> None:
@@ -97,9 +112,13 @@ class Version:
         self.starts: list[int] = []
         self.extents: list[Extent] = []
         self.stored: list[Stored] = []
+        self.readers: tuple[Reader, ...] = ()  # the replies that are waiting
 
     def header(self, name: str) -> str:
         return next((value for header, value in self.headers if header.lower() == name), "")
+
+    def is_wanted(self, extent: Extent) -> bool:
+        return any(reader.wants(extent) for reader in self.readers)
 
     def at(self, position: int) -> Extent | None:
         index = bisect_right(self.starts, position) - 1

@@ -1,13 +1,14 @@
 """Fills: getting claimed extents their bytes, from the lower tier or the origin.
 
 A fill belongs to the cache, not to whoever caused it, and waits only on its source. It ends with each
-of its extents landed or withdrawn.
+of its extents landed or withdrawn, and is cut short once nobody wants what is left.
 """
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 
 from outrider.cache.catalog import Catalog
 from outrider.cache.extents import Extent, Listener, Version
@@ -16,6 +17,7 @@ from outrider.cache.ram import RamTier
 from outrider.cache.responses import describe
 from outrider.origin.connection import Response
 from outrider.origin.fetch import Fetcher, Kind
+from outrider.origin.limiter import Claim
 from outrider.s3.errors import S3Error
 from outrider.tasks import Tasks
 
@@ -23,6 +25,10 @@ from outrider.tasks import Tasks
 UNUSABLE_SECONDS = 60.0
 # So much of a response is read from the disk before its first write, if that needs no waiting.
 _LIFT_AT_ONCE = 1 << 20
+# A client's timeout counts silence, so an extent that takes longer than this is sent as it comes.
+_FLOW_SECONDS = 0.1
+# An unwanted fill with no more than this to come is left to end and keep its connection, for so long.
+_NEARLY_DONE, _NEARLY_DONE_SECONDS = 256 << 10, 1.0
 
 
 class VersionLostError(Exception):
@@ -40,6 +46,29 @@ class Fill:
         self._pending = deque(extents)
         self._position, self._end = extents[0].start, extents[-1].end
         self._views = ram.views(extents[0], self._position, extents[0].end)
+        self.task: asyncio.Task[bool] | None = None  # which `reconsider` cancels
+        self.cancelled = False
+        self._began = self._flowed_at = time.monotonic()
+        self._abandoned = False
+        for extent in extents:
+            extent.fill = self
+
+    def reconsider(self) -> None:
+        if not self._abandoned:
+            self._abandoned = True
+            asyncio.get_running_loop().call_soon(self._cancel_if_unwanted)
+
+    def _cancel_if_unwanted(self) -> None:
+        waited_for = any(not waiter.done() for extent in self._pending for waiter in extent.waiters or ())
+        patience = self._began + _NEARLY_DONE_SECONDS - time.monotonic()
+        wanted = any(not extent.unwanted or self._version.is_wanted(extent) for extent in self._pending)
+        if waited_for or wanted or not self._pending:
+            self._abandoned = False
+        elif self._end - self._position <= _NEARLY_DONE and patience > 0:
+            asyncio.get_running_loop().call_later(patience + 0.001, self._cancel_if_unwanted)
+        elif self.task is not None:
+            self.cancelled = True
+            self.task.cancel()
 
     def headers(self) -> Iterable[tuple[str, str]]:
         wanted = f"bytes={self._position}-{self._end - 1}"
@@ -57,21 +86,37 @@ class Fill:
         # A cache upstream may serve If-Match from an old version, so only the store's own word renews.
         if "cache-status" not in response.headers and self._catalog.last_known(self.name) is version:
             self._catalog.observe(found.identity, found.headers, version.carried, response.sent)
+        self._flowed_at = time.monotonic()
         return self
 
     def space(self) -> memoryview | None:
         return self._views[0] if self._views else None
 
+    def spaces(self) -> list[memoryview]:
+        later = islice(self._pending, 1, None)
+        return [
+            *self._views,
+            *(view for each in later for view in self._ram.views(each, each.start, each.end)),
+        ]
+
     def filled(self, count: int) -> None:
         self._position += count
         if count < len(self._views[0]):
             self._views[0] = self._views[0][count:]
+        else:
+            del self._views[0]
+        now, extent = time.monotonic(), self._pending[0]
+        if self._views:
+            if now - self._flowed_at >= _FLOW_SECONDS:
+                self._flowed_at = now
+                self._ram.flow(extent, self._position)
             return
-        del self._views[0]
-        if not self._views:
-            self._ram.land(self._pending.popleft())
-            if self._pending:
-                self._views = self._ram.views(self._pending[0], self._position, self._pending[0].end)
+        self._flowed_at = now
+        self._ram.land(self._pending.popleft())
+        if extent.unwanted and extent.listener is None and self._abandoned:
+            self._ram.ahead.unread(extent, extent.unsent)
+        if self._pending:
+            self._views = self._ram.views(self._pending[0], self._position, self._pending[0].end)
 
     def conclude(self, response: Response) -> None:
         """Raise unless the origin's last word was the bytes."""
@@ -90,6 +135,9 @@ class Fill:
 
     def withdraw(self, error: Exception | None) -> None:
         self._views = []
+        if self._pending and self.cancelled:
+            extent = self._pending[0]
+            self._ram.ahead.unread(extent, max(0, extent.unsent - (extent.end - self._position)))
         while self._pending:
             self._ram.fail(self._pending.popleft(), error)
 
@@ -98,8 +146,8 @@ class Filler:
     def __init__(self, ram: RamTier, catalog: Catalog, fetcher: Fetcher, lower: LowerTier | None) -> None:
         self._ram = ram
         self._catalog = catalog
-        self._fetcher = fetcher
-        self._lower = lower
+        self.fetcher = fetcher
+        self.lower = lower
         self.tasks = Tasks()
 
     def start(
@@ -113,10 +161,10 @@ class Filler:
     ) -> list[asyncio.Task[bool]]:
         """Fill the gaps of a range in parts of about `part` bytes, in order, for as long as RAM allows.
 
-        Each task says whether all its extents landed.
+        A client's later parts also need room on the link. A task gives False if it failed.
         """
         tasks: list[asyncio.Task[bool]] = []
-        kind: Kind = "prefetch" if listener else "demand"
+        limiter = self.fetcher.limiter(version.name.bucket)
         for gap in version.gaps(start, end):
             for first, last, stored in version.sources(*gap):
                 if stored is not None:
@@ -134,11 +182,15 @@ class Filler:
                 step = -(-(last - first) // max(1, round((last - first) / part)))
                 for at in range(first, last, step):
                     stop = min(at + step, last)
-                    extents = self.claim(version, at, stop, urgent and at <= start, listener)
+                    awaited = urgent and at <= start
+                    if not (awaited or listener or limiter.has_room(prefetch=False)):
+                        return tasks
+                    extents = self.claim(version, at, stop, awaited, listener)
                     if extents:
-                        tasks.append(
-                            self.tasks.spawn(self._fetch(Fill(self._ram, self._catalog, extents), kind))
-                        )
+                        fill = Fill(self._ram, self._catalog, extents)
+                        claim = limiter.claim(extents[-1].end - at, prefetch=listener is not None)
+                        fill.task = self.tasks.spawn(self._fetch(fill, claim))
+                        tasks.append(fill.task)
                     if not extents or extents[-1].end < stop:
                         return tasks
         return tasks
@@ -150,13 +202,13 @@ class Filler:
 
         With `at_once`, one that is in the page cache lands now, and needs no task.
         """
-        assert self._lower is not None
+        assert self.lower is not None
         extent = self._ram.claim(version, stored.start, stored.end, urgent, listener)
         if extent is None:
             return None
         extent.source = "ram" if listener else "disk"
         views = self._ram.views(extent, stored.start, stored.end)
-        if at_once and self._lower.read_now(version.identity, stored, views):
+        if at_once and self.lower.read_now(version.identity, stored, views):
             self._ram.land(extent)
             return []
         return [self.tasks.spawn(self._read(extent, stored, views))]
@@ -176,10 +228,15 @@ class Filler:
             extents.append(extent)
         return extents
 
-    async def _fetch(self, fill: Fill, kind: Kind) -> bool:
+    async def _fetch(self, fill: Fill, claim: Claim) -> bool:
         failure = None
         try:
-            fill.conclude(await self._fetcher.fetch("GET", fill, kind))
+            with claim:
+                kind: Kind = "prefetch" if claim.prefetch else "demand"
+                fill.conclude(await self.fetcher.fetch("GET", fill, kind, claim))
+        except asyncio.CancelledError:
+            if not fill.cancelled:
+                raise
         except Exception as error:
             failure = error
         finally:
@@ -187,10 +244,10 @@ class Filler:
         return failure is None
 
     async def _read(self, extent: Extent, stored: Stored, views: list[memoryview]) -> bool:
-        assert self._lower is not None
+        assert self.lower is not None
         version, whole = extent.version, False
         try:
-            whole = await self._lower.read(version.identity, stored, views)
+            whole = await self.lower.read(version.identity, stored, views)
         finally:
             if whole:
                 self._ram.land(extent)

@@ -1,7 +1,7 @@
 """Look-ups: asking the origin which version a key has, one request at a time per key.
 
-A key with no bytes held is opened with a GET, which brings the version and the first bytes together.
-Any other is revalidated with a HEAD.
+If bytes are wanted that no tier holds, that is a GET, which brings the version and those bytes in one round
+trip. Otherwise it is a HEAD.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from outrider.cache.ram import RamTier
 from outrider.cache.responses import checksums, describe
 from outrider.origin.connection import Response
 from outrider.origin.fetch import Fetcher, Kind
+from outrider.origin.limiter import Claim
 from outrider.origin.pace import MAX_PART
 from outrider.s3.names import Headers
 from outrider.s3.ranges import ByteRange
@@ -33,6 +34,8 @@ class Question:
     span: ByteRange | None = None
     checksums: bool = False
     listener: Listener | None = None  # set for prefetch
+    wanted: ByteRange | None = None  # of a known version; `span` is for a new key, and may be rounded
+    most: int = MAX_PART  # to keep of a body that has no `span`
 
 
 class Lookup:
@@ -44,10 +47,14 @@ class Lookup:
     def __init__(
         self, entry: Entry, question: Question, ram: RamTier, catalog: Catalog, filler: Filler
     ) -> None:
+        fetcher, lower = filler.fetcher, filler.lower
         self.name = entry.name
-        self.method = "GET" if question.body and entry.version is None else "HEAD"
+        self.method = "GET" if question.body else "HEAD"
+        self._waiters = 0
+        self._span = question.span
+        self._abandoned = False
         self.answered: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        entry.lookup = self.answered
+        entry.lookup = self
         self._entry = entry
         self._question = question
         self._ram = ram
@@ -55,18 +62,52 @@ class Lookup:
         self._filler = filler
         self._held: tuple[Identity, Iterable[Stored]] | None = None
         self._fill: Fill | None = None
+        if entry.version is not None:
+            self._narrow(entry.version)
+        size = 0 if self.method == "HEAD" else _length(self._span) if self._span else question.most
+        claim = fetcher.limiter(self.name.bucket).claim(size, prefetch=question.listener is not None)
+        self.task = filler.tasks.spawn(self._run(fetcher, lower, claim))
 
-    async def run(self, fetcher: Fetcher, lower: LowerTier | None) -> bool:
+    async def outcome(self) -> Outcome:
+        """Wait for the answer. If all who do so give up, a client's look-up is dropped."""
+        self._waiters += 1
+        try:
+            return await asyncio.shield(self.answered)
+        finally:
+            self._waiters -= 1
+            if not (self._waiters or self.answered.done() or self._question.listener):
+                self._abandoned = True
+                asyncio.get_running_loop().call_soon(self._cancel)
+
+    def _cancel(self) -> None:
+        if not (self._waiters or self.answered.done()):
+            self.task.cancel()
+
+    def _narrow(self, version: Version) -> None:
+        """Ask only for the first bytes that are wanted and not held, or with none for the headers."""
+        question = self._question
+        wanted = question.wanted.resolve(version.size) if question.wanted and question.body else None
+        sources = (each for gap in version.gaps(*wanted) for each in version.sources(*gap)) if wanted else ()
+        first, last = next(((first, last) for first, last, stored in sources if stored is None), (0, 0))
+        if first == last or (question.span is None and first):
+            self.method = "HEAD"
+        elif question.span is not None:
+            start, end = question.span.resolve(version.size) or (first, last)
+            self._span = ByteRange(first, min(last, first + end - start) - 1)
+
+    async def _run(self, fetcher: Fetcher, lower: LowerTier | None, claim: Claim) -> bool:
         failure = None
         try:
             if lower is not None and self._entry.version is None:
                 self._held = await lower.lookup(self.name)
                 if self._held is not None:
-                    self.method = "HEAD"
-            response = await fetcher.fetch(self.method, self, self._kind())
+                    stored = Version(self._held[0])
+                    stored.stored = list(self._held[1])
+                    self._narrow(stored)
+            response = await fetcher.fetch(self.method, self, self._kind(), claim)
             if response.status == 416 and self._fill is None:  # an empty object, or a read past the end
                 self.method = "HEAD"
-                response = await fetcher.fetch(self.method, self, self._kind())
+                response = await fetcher.fetch(self.method, self, self._kind(), claim)
             if self._fill is not None:
                 self._fill.conclude(response)
             elif response.status >= 300:
@@ -76,9 +117,13 @@ class Lookup:
                 elif version is not None and version.carried == self._question.carried:
                     self._catalog.distrust(self.name)
                 self._answer(response)
+        except asyncio.CancelledError:
+            if not (self._abandoned or (self._fill is not None and self._fill.cancelled)):
+                raise
         except Exception as error:
             failure = error
         finally:
+            claim.limiter.release(claim)
             if self._fill is not None:
                 self._fill.withdraw(failure)
             self._answer(failure)
@@ -88,8 +133,8 @@ class Lookup:
         if self._fill is not None:
             return self._fill.headers()
         question = self._question
-        if self.method == "GET" and question.span is not None:
-            return (("Range", question.span.header), *question.carried)
+        if self.method == "GET" and self._span is not None:
+            return (("Range", self._span.header), *question.carried)
         return (
             (("x-amz-checksum-mode", "ENABLED"), *question.carried)
             if question.checksums
@@ -100,7 +145,7 @@ class Lookup:
         if self._fill is not None:
             return self._fill.accept(response)  # resuming a cut body
         question = self._question
-        span = question.span if self.method == "GET" else None
+        span = self._span if self.method == "GET" else None
         found = describe(self.name, response)
         size = found.identity.size if found else 0
         if found is None or (found.start, found.end) != (span.resolve(size) if span and size else (0, size)):
@@ -110,7 +155,7 @@ class Lookup:
                 version.checksums = checksums(response)
             self._adopt(version)
             if self.method == "GET":
-                self._receive(version, found.start, min(found.end, found.start + MAX_PART))
+                self._receive(version, found.start, found.end if span else min(found.end, question.most))
         self._answer(None)
         return self._fill
 
@@ -123,10 +168,14 @@ class Lookup:
 
     def _receive(self, version: Version, start: int, end: int) -> None:
         listener = self._question.listener
-        if start < end and not version.extents:
-            extents = self._filler.claim(version, start, end, listener is None, listener)
-            if extents:
+        gaps = version.gaps(start, end) if start < end else []
+        if gaps and gaps[0][0] == start:
+            _, end, stored = next(version.sources(*gaps[0]))
+            if not stored and (
+                extents := self._filler.claim(version, start, end, listener is None, listener)
+            ):
                 self._fill = Fill(self._ram, self._catalog, extents)
+                self._fill.task = self.task
 
     def _kind(self) -> Kind:
         return "head" if self.method == "HEAD" else "prefetch" if self._question.listener else "demand"
@@ -135,3 +184,8 @@ class Lookup:
         if not self.answered.done():
             self._entry.lookup = None
             self.answered.set_result(outcome)
+
+
+def _length(span: ByteRange) -> int:
+    first, last = span
+    return MAX_PART if last is None else last if first is None else last + 1 - first

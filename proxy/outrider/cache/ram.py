@@ -7,6 +7,7 @@ reused only once it is dropped and nothing pins it.
 import asyncio
 from collections.abc import Callable
 
+from outrider.cache.ahead import AheadBytes
 from outrider.cache.arena import PAGE, Arena, pages
 from outrider.cache.eviction import AHEAD, MAX_REUSE, Eviction
 from outrider.cache.extents import Extent, Listener, Version
@@ -32,6 +33,7 @@ class RamTier:
         self.extent_size = max(PAGE, min(MAX_EXTENT, self.arena.size // 8 // PAGE * PAGE))
         self.ahead_limit = int(self.arena.size * _AHEAD_SHARE)
         self.filling = 0
+        self.ahead = AheadBytes(metrics)
         self._count = 0
         self._mapped = self._last_high_water = 0
         self._max_count = _MIN_EXTENTS + size // _BYTES_PER_EXTENT
@@ -92,11 +94,18 @@ class RamTier:
     def land(self, extent: Extent) -> None:
         extent.ready = True
         self.eviction.add(extent)
-        if extent.unwanted:
+        if extent.reads:
+            self.eviction.first_read(extent, whole=False)
+        elif extent.unwanted:
             self.eviction.give_up(extent)
         if extent.listener is not None:
             extent.listener.landed(extent)
         self._settle(extent)
+
+    def flow(self, extent: Extent, position: int) -> None:
+        """Let readers have what has come of an extent that is slow to land."""
+        extent.flowed = position
+        _wake(extent)
 
     def fail(self, extent: Extent, error: Exception | None) -> None:
         """Withdraw a claim. With no error, a waiter just asks again."""
@@ -119,6 +128,8 @@ class RamTier:
 
     def drop(self, extent: Extent) -> None:
         self.eviction.remove(extent)
+        if not extent.reads and extent.source == "origin" and extent.listener is None:
+            self.ahead.unread(extent, extent.unsent)
         self._unlist(extent)
         if not extent.pins:
             self._free(extent)
@@ -159,10 +170,8 @@ class RamTier:
 
     def _settle(self, extent: Extent) -> None:
         self.filling -= extent.weight
-        for waiter in extent.waiters or ():
-            if not waiter.done():
-                waiter.set_result(None)
-        extent.waiters = None
+        extent.fill = None
+        _wake(extent)
         self.unpin(extent)
 
     def _unlist(self, extent: Extent) -> None:
@@ -176,3 +185,10 @@ class RamTier:
         extent.runs = []
         self._count -= 1
         self._freed.set()
+
+
+def _wake(extent: Extent) -> None:
+    for waiter in extent.waiters or ():
+        if not waiter.done():
+            waiter.set_result(None)
+    extent.waiters = None

@@ -36,17 +36,23 @@ class Warmer:
         if ttl is None or start >= end or not self._policy.allows(name.bucket, name.key):
             return 0
         now, position = time.monotonic(), start
-        question = Question((), True, self._cache.first_range(ByteRange(start, end - 1)))
+        question = Question((), True, self._cache.first_range(name.bucket, ByteRange(start, end - 1)))
         try:
             version = await self._cache.resolve(name, question, now, ttl)
             while isinstance(version, Version) and position < min(end, version.size):
                 extent = await self._cache.obtain(
                     version, position, min(end, version.size, position + WINDOW)
                 )
-                stop = min(end, extent.end)
-                self._cache.sent(extent, position, stop - position)
-                self._cache.ram.unpin(extent)
-                position = stop
+                try:
+                    await self._cache.arrival(version, extent.start, extent.end)
+                    if extent.ready:
+                        stop = min(end, extent.end)
+                        self._cache.sent(extent, position, stop - position)
+                        position = stop
+                    elif extent.error is not None:
+                        raise extent.error
+                finally:
+                    self._cache.ram.unpin(extent)
         except (S3Error, VersionLostError):
             return 0
         return position - start

@@ -7,7 +7,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import closing
 from typing import Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
@@ -16,7 +15,6 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from outrider import logs
 from outrider.cli.options import SettingFlags
 from outrider.config import ConfigError, MiB, Settings, format_size, memory
-from outrider.origin.exchange import Exchanges
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.s3.errors import S3Error, error_code
@@ -87,16 +85,15 @@ async def _examine(settings: Settings, bucket: str, prefix: str) -> AsyncIterato
     yield _memory(settings)
     yield _disk(settings)
     upstream = Upstream(settings)
-    with closing(Exchanges(settings.origin_timeout)) as exchanges:
-        store = _Store(settings, upstream, exchanges, bucket)
-        try:
-            await upstream.start()
-            async for finding in store.examine(prefix):
-                yield finding
-        except (ConfigError, S3Error) as error:
-            yield Finding("FAIL", store.check, error.message if isinstance(error, S3Error) else str(error))
-        finally:
-            await upstream.close()
+    store = _Store(settings, upstream, bucket)
+    try:
+        await upstream.start()
+        async for finding in store.examine(prefix):
+            yield finding
+    except (ConfigError, S3Error) as error:
+        yield Finding("FAIL", store.check, error.message if isinstance(error, S3Error) else str(error))
+    finally:
+        await upstream.close()
 
 
 def _memory(settings: Settings) -> Finding:
@@ -131,10 +128,9 @@ def _disk(settings: Settings) -> Finding:
 class _Store:
     """The checks that need the store. Each depends on those before it; `check` names the one under way."""
 
-    def __init__(self, settings: Settings, upstream: Upstream, exchanges: Exchanges, bucket: str) -> None:
+    def __init__(self, settings: Settings, upstream: Upstream, bucket: str) -> None:
         self._settings = settings
         self._upstream = upstream
-        self._exchanges = exchanges
         self._bucket = bucket
         self.check = "settings"
 
@@ -201,10 +197,10 @@ class _Store:
         signed = await self._upstream.sign("GET", self._bucket, path, query, headers)
         began = time.monotonic()
         try:
-            answer = await self._exchanges.ask("GET", signed, _MAX_REPLY)
+            answer = await self._upstream.connections.ask("GET", signed, _MAX_REPLY)
         except OSError as error:
             raise self._upstream.unreachable(error) from None
-        reply = _Reply(*answer, time.monotonic() - began)
+        reply = _Reply(answer.status, answer.headers, answer.body, time.monotonic() - began)
         if again and await self._upstream.recover(self._bucket, reply.status, reply.headers, reply.body):
             return await self._get(path, query, *headers, again=False)
         return reply

@@ -81,6 +81,8 @@ def _totals(report: dict[str, Any]) -> Table:
     table = Table.grid(padding=(0, 2))
     for name, value in rows.items():
         table.add_row(Text(name, style="bold"), Text(value))
+    for reason in prefetch.get("backoff", ()):
+        table.add_row(Text("Holding back", style="bold"), Text(printable(reason)))
     return table
 
 

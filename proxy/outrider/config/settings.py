@@ -30,6 +30,11 @@ class Rule:
     ttl: float | None = None
     immutable: bool = False
     bypass: bool = False
+    listing_ttl: float | None = None  # matched against a listing's prefix
+
+    @property
+    def covers_objects(self) -> bool:
+        return self.ttl is not None or self.immutable or self.bypass
 
 
 _RULE_PARSERS: Mapping[str, Callable[[object], Any]] = {
@@ -38,6 +43,7 @@ _RULE_PARSERS: Mapping[str, Callable[[object], Any]] = {
     "ttl": values.duration,
     "immutable": values.switch,
     "bypass": values.switch,
+    "listing_ttl": values.duration,
 }
 
 
@@ -46,6 +52,7 @@ def _rule(entry: object) -> Rule:
         raise ValueError(f"{entry!r} is not a table")
     parsed = {}
     for name, value in entry.items():
+        name = str(name).replace("-", "_")
         if name not in _RULE_PARSERS:
             raise ValueError(
                 f"unknown key {name!r}; a rule takes {', '.join(_RULE_PARSERS)}, "
@@ -56,8 +63,10 @@ def _rule(entry: object) -> Rule:
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
     rule = Rule(**parsed)
-    if (rule.ttl is not None) + rule.immutable + rule.bypass != 1:
-        raise ValueError("set exactly one of ttl, immutable and bypass")
+    if (rule.ttl is not None) + rule.immutable + rule.bypass != (
+        rule.covers_objects or rule.listing_ttl is None
+    ):
+        raise ValueError("set exactly one of ttl, immutable and bypass; or listing_ttl, with or without one")
     return rule
 
 
@@ -128,10 +137,15 @@ class Settings:
     metadata_ttl: float = _setting(
         5.0, values.duration, "How long a version is trusted. 0 revalidates every request."
     )
+    listing_ttl: float = _setting(
+        0.0, values.duration, "How long a listing is answered from the cache. 0 forwards every one."
+    )
     trust_if_match: bool = _setting(
         False, values.switch, "Serve a read pinned by If-Match without revalidating; for pool members."
     )
-    rules: tuple[Rule, ...] = _setting((), _rules, "TTL, immutable and bypass rules, as a JSON list.")
+    rules: tuple[Rule, ...] = _setting(
+        (), _rules, "TTL, immutable, bypass and listing rules, as a JSON list."
+    )
 
     prefetch: bool = _setting(True, values.switch, "Fetch what a scan will read next.")
     prefetch_bytes_ahead: int = _setting(
@@ -140,6 +154,9 @@ class Settings:
     prefetch_row_groups_ahead: int = _setting(128, values.count, "Row groups fetched ahead, per scan.")
     prefetch_requests: int = _setting(128, values.count, "Prefetch requests in flight, per process.")
     filter_aware: bool = _setting(True, values.switch, "Leave out row groups like those a scan has skipped.")
+    fetch_whole: bool = _setting(
+        True, values.switch, "Fetch small tables and row groups whole: fewer round trips, more bytes."
+    )
     history: bool = _setting(
         True, values.switch, "Remember each table's last queries, in --disk-dir if given."
     )

@@ -1,36 +1,42 @@
-"""One HTTP/1.1 connection to the origin that receives object bytes straight into the cache's memory.
+"""One HTTP/1.1 connection to the origin: all that the sidecar sends goes over these.
 
-aiohttp's client copies a body three times on its way there, and a cold scan shares its cores with the
-engine. So the cache's GETs and HEADs go over this. llhttp does the parsing; only a body of known length
-bypasses it.
+Nothing is added, changed or sent twice, and the caller decides whether the connection is used again. A body
+goes straight into a sink, or else is kept for `read`. llhttp does the parsing; only a body of known length
+bypasses it. Once a reply has ended or `abort` has returned, its sink is never touched again.
 
-Once `done` is set or `abort` has returned, the sink is never touched again.
+Every failure is an OSError, as TimeoutError is, or else what the caller's own `accept` raised.
 """
 
 import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, cast
+from typing import Protocol
 
 import httptools
 
-from outrider.origin.pool import Pooled
+from outrider.metrics import Counter
+from outrider.origin.stream import Stream
 
-# S3 allows 8 KiB of headers on an object; an error's body is a few hundred bytes.
-MAX_HEAD = 64 << 10
+# S3 allows 8 KiB of metadata, and other stores more. An error's body is a few hundred bytes.
+MAX_HEAD = 128 << 10
 MAX_ERROR_BODY = 64 << 10
-# Body bytes that arrive with the head are copied, so the buffer for heads is small.
-_SCRATCH = 4 << 10
+# Body bytes that arrive with the head are copied, so a head is read in small pieces.
+_HEAD_READ = 4 << 10
+# Reading stops while this much waits for `read`.
+_HELD = 32 << 10
 
 
 class BrokenResponseError(ConnectionError):
-    """The origin hung up, stalled or did not speak HTTP."""
+    """The origin hung up or did not speak HTTP."""
 
 
 @dataclass(slots=True)
 class Response:
-    """`sent` is when the request left. `body` is kept only for errors."""
+    """`sent` is when the request left, and `status` is 0 until the head has come.
+
+    `lines` are as they came, and `headers` by lower-case name. `body` is an error's, where there is a sink.
+    """
 
     sent: float
     status: int = 0
@@ -44,82 +50,181 @@ class Sink(Protocol):
     def space(self) -> memoryview | None:
         """Where the next bytes go, or None if no more are wanted."""
 
+    def spaces(self) -> list[memoryview]:
+        """All that `space` will give, in turn, if that is known now."""
+
     def filled(self, count: int) -> None: ...
 
 
-class Connection(Pooled):
-    def __init__(self) -> None:
-        self.received = 0  # body bytes of the current response
-        self.response = Response(0.0)
-        self._transport: asyncio.Transport | None = None
-        self._scratch = memoryview(bytearray(_SCRATCH))
-        self._done: asyncio.Future[None] | None = None
-        self._accept: Callable[[Connection], Sink | None] | None = None
+Accept = Callable[["Connection"], Sink | None]
+
+
+class Connection:
+    """`scratch` gives a buffer that other connections share: each read is copied before the next begins."""
+
+    def __init__(self, stream: Stream, scratch: Callable[[], memoryview]) -> None:
+        self.stream = stream
+        self.was_idle = False  # so the origin may have closed it just as it was used
+        self.tally = Counter()  # also counts the bytes that go to a sink
+        self._scratch = scratch
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._error: Exception | None = None
+        self._reset("", None)
+        self._complete = self._keep_alive = True
+        stream.start(self)
+
+    def _reset(self, method: str, accept: Accept | None) -> None:
+        self.response = Response(time.monotonic())
+        self.received = 0  # by the sink
+        self._method = method
+        self._accept = accept
         self._sink: Sink | None = None
         self._space: memoryview | None = None
         self._parser = httptools.HttpResponseParser(self)
-        self._head: bytes | None = None
-        self._bodiless = False
-        self._keep_alive = False
+        self._head = b""
         self._remaining: int | None = None  # None while llhttp frames the body
+        self._pieces: list[bytes] = []
+        self._held = 0
+        self._invited = self._complete = self._keep_alive = False
+
+    @property
+    def finished(self) -> bool:
+        """The whole reply has been read."""
+        return self._complete and not self._pieces
 
     @property
     def reusable(self) -> bool:
-        return self._transport is not None and self._done is None
+        stream = self.stream
+        return self.finished and self._keep_alive and not (stream.closed or stream.broken or stream.congested)
 
-    def send(
-        self, request: bytes, bodiless: bool, accept: Callable[["Connection"], Sink | None]
-    ) -> asyncio.Future[None]:
-        """Send a request. `accept` is called with the head in `response`, and says where the body goes."""
-        self._done = done = asyncio.get_running_loop().create_future()
-        self.received = 0
-        self.response = Response(time.monotonic())
-        self._accept, self._bodiless, self._head, self._remaining = accept, bodiless, b"", None
-        self._parser = httptools.HttpResponseParser(self)
-        if self._transport is None:
-            self.abort(BrokenResponseError("the origin closed the connection"))
-        else:
-            self._transport.write(request)
-        return done
+    @property
+    def interrupted(self) -> bool:
+        """The origin has answered or gone, so there is no point in sending more."""
+        return bool(self.response.status) or self.stream.closed or self.stream.broken
+
+    def begin(self, method: str, request: bytes, accept: Accept | None = None) -> None:
+        """Send a request. `accept` is called once its reply's head has come, and says where the body goes."""
+        self._reset(method, accept)
+        self.stream.write(request)
+
+    async def invitation(self, patience: float) -> bool:
+        """Wait for 100 Continue or a reply. False if neither came, as from some servers they never do."""
+        try:
+            while not (self._invited or self.interrupted):
+                await self._wait(patience)
+        except TimeoutError:
+            return False
+        return True
+
+    async def send(self, data: bytes, timeout: float) -> None:
+        """Send part of a body. An origin may refuse it half way; the refusal can still be read."""
+        if not self.interrupted:
+            self.stream.write(data)
+        while self.stream.congested and not self.interrupted:
+            await self._wait(timeout)
+
+    async def reply(self, timeout: float) -> Response:
+        while not self.response.status:
+            await self._wait(timeout)
+        return self.response
+
+    async def read(self, timeout: float) -> bytes:
+        """The next bytes of the reply's body, or none at its end."""
+        while not self._pieces and not self._complete:
+            await self._wait(timeout)
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        self._held = 0
+        self.stream.resume()
+        return data
+
+    async def outcome(self, timeout: float) -> Response:
+        """Wait until the sink has had all that it wants. `timeout` is the longest silence."""
+        while not self._complete:
+            before = self.response.status, self.received
+            try:
+                await self._wait(timeout)
+            except TimeoutError:
+                if before == (self.response.status, self.received) and not self._complete:
+                    raise
+        return self.response
 
     def abort(self, error: Exception | None = None) -> None:
-        self._keep_alive = False
-        self._finish(error)
+        self.stream.close()
+        self._sink = self._space = self._accept = None
+        self._error = self._error or error or BrokenResponseError("the connection was closed")
+        self._wake()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+    async def _wait(self, timeout: float) -> None:
+        if self._error:
+            raise self._error
+        self._waiter = self._loop.create_future()
+        timer = self._loop.call_later(timeout, self._wake, TimeoutError)
+        try:
+            await self._waiter
+        finally:
+            timer.cancel()
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._transport = None
-        # An error's body may be delimited by the close; object bytes never are.
-        whole = self.response.status >= 300 and self.response.length is None
-        self.abort(None if whole else BrokenResponseError(f"the origin hung up ({exc or 'no error'})"))
+    def _wake(self, error: type[OSError] | None = None) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            if error:
+                self._waiter.set_exception(error)
+            else:
+                self._waiter.set_result(None)
 
-    def get_buffer(self, sizehint: int) -> memoryview:
+    # What the stream calls.
+
+    def spaces(self, least: int) -> list[memoryview]:
+        if self._sink is None or self._remaining is None or self._remaining < least:
+            return []
+        spaces = self._sink.spaces()
+        return spaces if least <= sum(map(len, spaces)) <= self._remaining else []
+
+    def space(self) -> memoryview | None:
         if self._space is not None and self._remaining:
             return self._space[: self._remaining]
-        return self._scratch
+        if self._held >= _HELD and not self._complete:
+            return None
+        self._buffer = self._scratch()
+        return self._buffer if self.response.status else self._buffer[:_HEAD_READ]
 
-    def buffer_updated(self, nbytes: int) -> None:
+    def filled(self, count: int) -> None:
         try:
-            if self._done is None:
-                self.abort()  # bytes that nobody asked for
-            elif self._head is not None:
-                self._read_head(self._head + self._scratch[:nbytes])
-            elif self._space is not None and self._remaining:
-                self._advance(nbytes)
+            if self._space is not None and self._remaining:
+                self._advance(count)
+            elif self._complete:
+                raise BrokenResponseError("the origin sent bytes that nobody asked for")
+            elif self.response.status:
+                self._read_body(self._buffer[:count])
             else:
-                self._read_body(self._scratch[:nbytes])
-        except httptools.HttpParserCallbackError as error:
-            self.abort(cast(Exception, error.__context__))
+                self._read_head(self._head + self._buffer[:count])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self.abort(BrokenResponseError(f"the origin's reply is not HTTP: {error}"))
-        except Exception as error:  # raised by `accept`, for whoever awaits the response
+            self.abort(BrokenResponseError(f"the reply is not valid HTTP: {error}"))
+        except Exception as error:
             self.abort(error)
 
+    def ended(self, error: OSError | None) -> None:
+        response = self.response
+        framed = response.length is not None or "transfer-encoding" in response.headers
+        # A body may be delimited by the close, unless it is for a sink.
+        self._complete |= bool(response.status) and not framed and error is None and self._sink is None
+        self.abort(BrokenResponseError(f"the origin hung up before its reply ended ({error or 'no error'})"))
+
+    def drained(self) -> None:
+        self._wake()
+
+    # What the parser calls.
+
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a second reply")
+
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._head is not None:
-            self.response.lines.append((name.decode("latin-1"), value.decode("latin-1").rstrip()))
+        if not self.response.status:
+            self.response.lines.append(
+                (name.decode("latin-1"), value.rstrip().decode(errors="surrogateescape"))
+            )
 
     def on_headers_complete(self) -> None:
         self._keep_alive = self._parser.should_keep_alive()
@@ -128,35 +233,43 @@ class Connection(Pooled):
         self._store(memoryview(body))
 
     def on_message_complete(self) -> None:
-        if self._head is None:
-            self._finish(None)
+        if self.response.status and self._error is None:
+            self._finish()
 
     def _read_head(self, data: bytes) -> None:
-        end = data.find(b"\r\n\r\n") + 4
-        if end < 4:
-            if len(data) > MAX_HEAD:
-                raise BrokenResponseError(f"the origin sent more than {MAX_HEAD} bytes of headers")
-            self._head = data
-            return
-        self._parser.feed_data(data[:end])
-        self._head = None
         response = self.response
-        response.status = self._parser.get_status_code()
+        while not response.status:
+            head, whole, rest = data.partition(b"\r\n\r\n")
+            if len(head) > MAX_HEAD:
+                raise BrokenResponseError(f"the reply's headers are over {MAX_HEAD} bytes")
+            self._parser.feed_data((head + whole)[len(self._head) :])
+            self._head = b"" if whole else data
+            if not whole:
+                return
+            data, status = rest, self._parser.get_status_code()
+            if status < 200:
+                self._invited = True
+                response.lines.clear()
+                self._wake()
+            else:
+                response.status = status
         response.headers = headers = {name.lower(): value for name, value in response.lines}
         if "content-length" in headers:
             response.length = self._remaining = int(headers["content-length"])
-        if self._bodiless or response.status in (204, 304):
+        if self._method == "HEAD" or response.status in (204, 304):
             self._remaining = 0
-        assert self._accept is not None
-        self._sink = self._accept(self)
-        self._space = self._sink.space() if self._sink else None
+        if self._accept is None:
+            self._wake()
+        else:
+            self._sink = self._accept(self)
+            self._space = self._sink.space() if self._sink else None
         if self._remaining == 0:
-            self._keep_alive &= end == len(data)
-            self._finish(None)
-        elif self._space is None and response.status < 300:
-            self.abort()
-        elif end < len(data):
-            self._read_body(memoryview(data)[end:])
+            self._keep_alive &= not data
+            self._finish()
+        elif self._accept is not None and self._space is None and response.status < 300:
+            self._finish(early=True)
+        elif data:
+            self._read_body(memoryview(data))
 
     def _read_body(self, data: memoryview) -> None:
         if self._remaining is None:
@@ -166,41 +279,41 @@ class Connection(Pooled):
             self._store(data[: self._remaining])
 
     def _store(self, data: memoryview) -> None:
-        if self._sink is None and self._done is not None:
-            self.response.body += data
-            if len(self.response.body) > MAX_ERROR_BODY or self.response.status < 300:
-                self.abort()
-            elif len(self.response.body) == self._remaining:
-                self._finish(None)
-            return
-        while data and self._done is not None:
-            if self._space is None:
-                return self.abort()
-            count = min(len(data), len(self._space))
-            self._space[:count] = data[:count]
-            data = data[count:]
-            self._advance(count)
+        if self._sink is not None:
+            while data and not self._complete:
+                if self._space is None:
+                    return self._finish(early=True)
+                count = min(len(data), len(self._space))
+                self._space[:count], data = data[:count], data[count:]
+                self._advance(count)
+        elif not self._complete:
+            if self._accept is None:
+                self._pieces.append(bytes(data))
+                self._held += len(data)
+                self._wake()
+            else:
+                self.response.body += data
+            if self._remaining is not None:
+                self._remaining -= len(data)
+            if self._remaining == 0 or len(self.response.body) > MAX_ERROR_BODY:
+                self._finish(early=self._remaining != 0)
+        return None
 
     def _advance(self, count: int) -> None:
         assert self._sink is not None
         self.received += count
+        self.tally.value += count
         self._sink.filled(count)
         self._space = self._sink.space()
         if self._remaining is not None:
             self._remaining -= count
-            if self._remaining == 0:
-                self._finish(None)
-            elif self._space is None:
-                self.abort()
+            if self._remaining == 0 or self._space is None:
+                self._finish(early=self._remaining > 0)
 
-    def _finish(self, error: Exception | None) -> None:
-        done, self._done = self._done, None
+    def _finish(self, early: bool = False) -> None:
+        """`early`: the rest of the body is not wanted."""
+        self._complete = True
         self._sink = self._space = self._accept = None
-        if not self._keep_alive and self._transport is not None:
-            self._transport.abort()
-            self._transport = None
-        if done is not None and not done.done():
-            if error is None:
-                done.set_result(None)
-            else:
-                done.set_exception(error)
+        if early or not self._keep_alive:
+            self.stream.close()
+        self._wake()

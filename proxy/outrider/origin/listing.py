@@ -38,6 +38,9 @@ class _Listing:
     def space(self) -> memoryview | None:
         return self._piece if len(self.body) <= MAX_DOCUMENT else None
 
+    def spaces(self) -> list[memoryview]:
+        return []
+
     def filled(self, count: int) -> None:
         self.body += self._piece[:count]
 
@@ -51,7 +54,8 @@ async def list_pages(
         params["start-after"] = after
     while True:
         listing = _Listing(bucket, params, carried)
-        response = await fetcher.fetch("GET", listing, "prefetch")
+        with fetcher.limiter(bucket).claim(_PIECE, prefetch=True) as claim:
+            response = await fetcher.fetch("GET", listing, "prefetch", claim)
         if response.status >= 300:
             code = error_code(response.body) or "InternalError"
             raise S3Error(response.status, code, f"The origin refused to list s3://{bucket}/{prefix}.")

@@ -12,8 +12,7 @@ from typing import Protocol
 
 from outrider.metrics import Counter, Histogram
 from outrider.origin.connection import BrokenResponseError, Connection, Response, Sink
-from outrider.origin.pace import Pace
-from outrider.origin.pool import ConnectionPool
+from outrider.origin.limiter import Claim
 from outrider.origin.upstream import Upstream
 
 
@@ -47,8 +46,6 @@ class Track:
     """What every race shares."""
 
     upstream: Upstream
-    connections: ConnectionPool[Connection]
-    pace: Pace
     timeout: float
     hedging: bool
     hedges: Counter
@@ -59,17 +56,16 @@ class _OutrunError(Exception):
     """The other request of a hedged pair was answered first."""
 
 
-class _StalledError(BrokenResponseError):
-    pass
-
-
 class Race:
     __slots__ = (
-        "_answered", "_hedge", "_method", "_requests", "_runners", "_track", "_transfer", "_winner",
-        "received",
+        "_answered", "_claim", "_hedge", "_method", "_requests", "_runners", "_track", "_transfer",
+        "_winner", "received",
     )  # fmt: skip
 
-    def __init__(self, track: Track, method: str, transfer: Transfer, requests: Counter) -> None:
+    def __init__(
+        self, track: Track, method: str, transfer: Transfer, claim: Claim, requests: Counter
+    ) -> None:
+        self._claim = claim
         self._track = track
         self._method = method
         self._transfer = transfer
@@ -83,7 +79,8 @@ class Race:
     async def run(self) -> Response:
         """The winner's response, of any status. Raises OSError, or whatever the transfer does."""
         track, loop = self._track, asyncio.get_running_loop()
-        timer = loop.call_later(track.pace.hedge_delay, self._send_hedge) if track.hedging else None
+        hedging = track.hedging and self._transfer.name.path  # a listing is slow by nature
+        timer = loop.call_later(self._claim.limiter.pace.hedge_delay, self._send_hedge) if hedging else None
         try:
             return await self._request()
         except (_OutrunError, OSError):
@@ -102,8 +99,7 @@ class Race:
                 self._hedge.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     def _send_hedge(self) -> None:
-        pace = self._track.pace
-        if self._winner is None and not pace.throttle(time.monotonic()) and pace.take_hedge():
+        if self._runners and self._winner is None and self._claim.limiter.pace.take_hedge(time.monotonic()):
             self._track.hedges.value += 1
             self._hedge = asyncio.create_task(self._request())
 
@@ -114,48 +110,46 @@ class Race:
         )
         request = signed.head(self._method)
         while True:
-            connection = await track.connections.acquire(signed)
+            connection = await track.upstream.connections.acquire(signed, patient=self._claim.prefetch)
             try:
                 if self._winner is not None:
                     raise _OutrunError
                 await self._exchange(connection, request)
                 return connection.response
-            except BrokenResponseError as error:
+            except BrokenResponseError:
                 # The origin may close an idle connection just as it is used; that is no failure.
-                if not connection.was_idle or connection.response.status or isinstance(error, _StalledError):
+                if not connection.was_idle or connection.response.status:
                     raise
             finally:
-                track.connections.release(connection)
+                track.upstream.connections.release(connection)
 
     async def _exchange(self, connection: Connection, request: bytes) -> None:
-        track, loop = self._track, asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def watch(seen: int) -> None:
-            nonlocal timer
-            if connection.received == seen:
-                connection.abort(_StalledError(f"the origin sent nothing for {track.timeout:g} s"))
-            else:
-                timer = loop.call_later(track.timeout, watch, connection.received)
-
-        timer = loop.call_later(track.timeout, watch, 0)
         self._requests.value += 1
         self._runners.append(connection)
         try:
-            await connection.send(request, self._method == "HEAD", self._accept)
+            connection.begin(self._method, request, self._accept)
+            await connection.outcome(self._track.timeout)
         finally:
-            timer.cancel()
             self._runners.remove(connection)
             if self._winner is connection:
-                self.received = connection.received
-                waited = self._answered - connection.response.sent
-                track.seconds.observe(waited)
-                track.pace.answered(waited)
-                track.pace.transferred(connection.received, time.monotonic() - self._answered)
+                self._measure(connection)
+
+    def _measure(self, connection: Connection) -> None:
+        limiter, waited = self._claim.limiter, self._answered - connection.response.sent
+        now, pace = time.monotonic(), limiter.pace
+        self.received, limiter.heard_at = connection.received, now
+        self._track.seconds.observe(waited)
+        pace.link.body_ended(now)
+        if self._method == "GET" and self._transfer.name.path:
+            pace.answered(waited)
+            pace.transferred(connection.received, now - self._answered)
 
     def _accept(self, connection: Connection) -> Sink | None:
         self._winner = connection
-        self._answered = time.monotonic()
+        self._answered = self._claim.limiter.heard_at = time.monotonic()
+        link = self._claim.limiter.pace.link
+        link.body_began(self._answered)
+        connection.tally = link.received
         for runner in self._runners:
             if runner is not connection:
                 runner.abort(_OutrunError())

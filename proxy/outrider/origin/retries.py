@@ -12,10 +12,17 @@ FIRST_PAUSE, _LONGEST_PAUSE = 0.04, 1.0
 
 
 def is_transient(status: int, body: bytes) -> bool:
-    return status in (500, 502, 503, 504) or error_code(body) in ("SlowDown", "RequestTimeout")
+    return status in (429, 500, 502, 503, 504) or error_code(body) in ("SlowDown", "RequestTimeout")
+
+
+def is_throttling(status: int, body: bytes) -> bool:
+    """A HEAD's refusal has no body to say why."""
+    return status == 429 or error_code(body) == "SlowDown" or (status == 503 and not body)
 
 
 async def back_off(failures: int) -> None:
     """Wait twice as long for each failure in a row, with jitter, so that a burst does not return as one."""
     if failures > 0:
-        await asyncio.sleep(min(FIRST_PAUSE * 2 ** (failures - 1), _LONGEST_PAUSE) * random.uniform(0.25, 1))
+        await asyncio.sleep(
+            min(FIRST_PAUSE * 2 ** min(failures - 1, 16), _LONGEST_PAUSE) * random.uniform(0.25, 1)
+        )

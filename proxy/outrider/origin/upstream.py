@@ -5,7 +5,6 @@ import secrets
 import ssl
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from functools import cached_property
 
 import structlog
@@ -16,7 +15,8 @@ from outrider.config import ConfigError, Settings
 from outrider.config.values import REGION
 from outrider.origin.credentials import Credentials
 from outrider.origin.endpoints import Endpoints, Route
-from outrider.origin.exchange import Exchanges
+from outrider.origin.limiter import Limiter
+from outrider.origin.pool import ConnectionPool
 from outrider.origin.signer import Signed, Signer
 from outrider.s3 import sigv4
 from outrider.s3.errors import S3Error, error_code
@@ -24,7 +24,7 @@ from outrider.s3.requests import parse_query
 
 log = structlog.get_logger()
 
-# Clients choose bucket names, so the table of routes needs a bound. A forgotten one costs a redirect.
+# Clients choose bucket names, so what is kept for each needs a bound. A forgotten one costs a redirect.
 MAX_ROUTES = 4096
 # For this long after a region is learned, requests that were sent to the old one may still come back.
 _IN_FLIGHT = 30.0
@@ -60,6 +60,8 @@ class Upstream:
         self._learned: dict[str, float] = {}
         self._located: set[str] = set()
         self._signer = Signer()
+        self._limiters: dict[str, Limiter] = {}
+        self.connections = ConnectionPool(settings.origin_timeout)
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
@@ -83,8 +85,22 @@ class Upstream:
             self._credentials.start()
 
     async def close(self) -> None:
+        await self.connections.close()
         if self._credentials:
             await self._credentials.close()
+
+    def keep_warm(self) -> None:
+        fixed = self._endpoints.fixed
+        self.connections.keep_warm(
+            Signed(self.ssl_context, fixed.host, fixed.port, "", []) if fixed and fixed.tls else None
+        )
+
+    def limiter(self, bucket: str) -> Limiter:
+        if (limiter := self._limiters.get(bucket)) is None:
+            if len(self._limiters) >= MAX_ROUTES:
+                del self._limiters[next(iter(self._limiters))]
+            limiter = self._limiters[bucket] = Limiter()
+        return limiter
 
     async def sign(
         self,
@@ -182,12 +198,11 @@ class Upstream:
         # AWS answers HeadBucket with the region even when it refuses; other stores put it in an error's body.
         method, query = ("HEAD", "") if self.is_aws else ("GET", "list-type=2&max-keys=0")
         signed = await self.sign(method, bucket, "", query, ())
-        with closing(Exchanges(self._settings.origin_timeout)) as exchanges:
-            try:
-                _, headers, body = await exchanges.ask(method, signed, _ERROR_BYTES)
-            except OSError:
-                return None
-        return _named_region(headers, body)
+        try:
+            response = await self.connections.ask(method, signed, _ERROR_BYTES)
+        except OSError:
+            return None
+        return _named_region(response.headers, response.body)
 
 
 def _named_region(headers: Mapping[str, str], body: bytes) -> str | None:

@@ -5,7 +5,6 @@ happens on a read's own path; planning follows in the same turn of the event loo
 that it brought.
 """
 
-import asyncio
 import time
 from typing import Any
 
@@ -16,9 +15,11 @@ from outrider.formats.layout import chunk_end
 from outrider.formats.parser import Parser
 from outrider.metrics import Metrics
 from outrider.origin.fetch import Fetcher
+from outrider.origin.pace import Pace
 from outrider.policy import Policy
 from outrider.prefetch import report, tuning
 from outrider.prefetch.active import ActiveScan
+from outrider.prefetch.backoff import Backoff
 from outrider.prefetch.directory import Directory
 from outrider.prefetch.failures import Failures
 from outrider.prefetch.fetch.dispatcher import Dispatcher
@@ -40,6 +41,7 @@ from outrider.s3.names import Name
 from outrider.s3.ranges import ByteRange
 from outrider.s3.reads import Read
 from outrider.s3.requests import S3Request
+from outrider.scheduling import Load
 
 
 class Prefetcher:
@@ -52,21 +54,26 @@ class Prefetcher:
         parser: Parser,
         metrics: Metrics,
     ) -> None:
-        self._settings, self._cache, self._fetcher = settings, cache, fetcher
+        self._settings, self._cache = settings, cache
         self._failures = failures = Failures(metrics)
-        self.ledger = ledger = Ledger(
-            int(cache.ram.ahead_limit * tuning.LEDGER_SHARE), cache.ram.give_up, metrics
-        )
+        self.ledger = ledger = Ledger(int(cache.ram.ahead_limit * tuning.LEDGER_SHARE), cache.refund, metrics)
         self.pool = pool = Pool(cache, policy, settings.prefetch_requests, metrics)
         self.history = History(settings.history)
         self._footers = footers = Footers(settings, cache, pool, parser, metrics)
         self.dispatcher = Dispatcher(cache, pool, footers, failures)
+        self.backoff, self._load = Backoff(), Load()
         directory = Directory()
         self._source = source = MetadataSource(cache, fetcher, policy, pool, ledger, directory)
         self._tables = tables = Tables(source, parser, metrics)
         self._folders = Folders(source, tables, directory)
         self._footer_account = Account(ledger)
-        limits = Limits(settings.prefetch_bytes_ahead, settings.prefetch_row_groups_ahead, ledger, cache.pace)
+        limits = Limits(
+            settings.prefetch_bytes_ahead,
+            settings.prefetch_row_groups_ahead,
+            ledger,
+            self.backoff,
+            settings.fetch_whole,
+        )
         self._router = Router(self, directory, self.history, limits, settings.filter_aware)
         self.jobs = Jobs(
             Parts(settings, policy, cache, limits, pool, footers, source, tables, self.dispatcher, failures)
@@ -87,7 +94,7 @@ class Prefetcher:
     def listed(self, page: Page, request: S3Request) -> None:
         with self._failures:
             if not self._tables.listed(page, request):
-                self._router.listed(page, request.client)
+                self._router.listed(page, request.client, time.monotonic())
 
     def arrived(self, read: Read, now: float) -> ByteRange | None:
         with self._failures:
@@ -115,6 +122,8 @@ class Prefetcher:
 
     def sweep(self, now: float) -> None:
         with self._failures:
+            self.backoff.loop_was_busy(self._load.share(now))
+            self.pool.sweep(now)
             self._source.sweep()
             self._footer_account.refund(older_than=tuning.MAX_METADATA_SWEEPS)
         with self._failures:
@@ -125,6 +134,17 @@ class Prefetcher:
     def describe(self) -> list[dict[str, Any]]:
         scans = sorted(self._router.scans, key=lambda each: -each.read_at)
         return self.jobs.describe() + [report.describe(each) for each in scans]
+
+    def reasons(self) -> list[str]:
+        """Why prefetch is holding back, in sentences."""
+        reasons = self.backoff.reasons()
+        for bucket in {each.reader.bucket for each in self._router.scans}:
+            pace = self.pace(bucket)
+            if pace.throttle.active(time.monotonic()):
+                reasons.append(f"The store is throttling requests to {bucket}, so prefetch sends fewer.")
+            elif pace.link.full:
+                reasons.append(f"The link to {bucket} is full, at {pace.link.rate / 1e6:.0f} MB/s.")
+        return reasons
 
     # What the router asks for.
 
@@ -152,15 +172,8 @@ class Prefetcher:
 
         self.pool.spawn(find)
 
-    def connect_ahead(self, bucket: str) -> None:
-        async def connect() -> None:
-            # While the first footers are on their way there is nothing else to do, and a burst comes next.
-            await asyncio.sleep(self._cache.pace.latency / 8)
-            await self._fetcher.connect_ahead(
-                bucket, min(self._settings.prefetch_requests, tuning.CONNECTIONS_AHEAD)
-            )
-
-        self.pool.spawn(connect)
+    def pace(self, bucket: str) -> Pace:
+        return self._cache.limiter(bucket).pace
 
     def _check_held(self, active: LearnedScan, name: Name) -> None:
         async def check() -> None:

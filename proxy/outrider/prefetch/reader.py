@@ -7,9 +7,10 @@ belong together, and no query reads the same chunk twice.
 
 from enum import IntEnum
 
+from outrider.origin.pace import Pace
 from outrider.prefetch import tuning
 from outrider.prefetch.active import ActiveScan
-from outrider.prefetch.files import FileSet
+from outrider.prefetch.files import FileSet, Order
 from outrider.prefetch.learn.columns import Numbering
 from outrider.prefetch.learn.history import Record
 from outrider.prefetch.learn.learner import Learner
@@ -33,10 +34,12 @@ class Claim(IntEnum):
 class Reader:
     """What a client's queries on a table share: how it opens files, and the numbering of the columns."""
 
-    def __init__(self, client: str, bucket: str, root: str, tail_length: int) -> None:
+    def __init__(self, client: str, bucket: str, root: str, tail_length: int, pace: Pace) -> None:
+        self.pace = pace
         self.client = client
         self.bucket = bucket
         self.root = root
+        self.reading = client, bucket, root
         self.reads = Reads(tail_length)
         self.numbering = Numbering()
         self.scans: list[LearnedScan] = []  # the one that was read last comes first
@@ -82,7 +85,7 @@ class LearnedScan(ActiveScan):
     def __init__(
         self, id: int, reader: Reader, limits: Limits, recalled: list[Record], filter_aware: bool, now: float
     ) -> None:
-        super().__init__(Scan(Query(), limits), now)
+        super().__init__(Scan(Query(), limits, reader.pace), now)
         self.id = id
         self.reader = reader
         self.learner = Learner(self.scan, reader.numbering, recalled, filter_aware)
@@ -91,11 +94,44 @@ class LearnedScan(ActiveScan):
 
     def loaded(self, file: File, footer: Footer | None) -> None:
         super().loaded(file, footer)
-        if file.opening.visited and (file.units or self.reader.reads.tail != self.scan.query.tail):
+        self.learner.footer_loaded(file)
+        first = file.opening.serial == 0
+        if file.opening.visited and (first or file.units or self.reader.reads.tail != self.scan.query.tail):
             self.refresh()
 
     def refresh(self) -> None:
         self.learner.refresh(self.reader.files, self.reader.reads.tail)
+
+    @property
+    def only_opened(self) -> bool:
+        """Whether footers have been read and no data, as while a query is being planned."""
+        return not (self.scan.visited or self.superseded) and bool(self.reader.reads.tail.length)
+
+    @property
+    def _waits_for_first_column(self) -> bool:
+        """Whether its threads have each asked for one column, and none can have had it yet."""
+        first, last = self.scan.visited[0], self.scan.visited[-1]
+        return (
+            self.learner.columns.bit_count() == 1
+            and last.read_at - first.read_at < self.scan.pace.latency / 2
+        )
+
+    def consider_wholes(self, joined: bool) -> None:
+        """`joined`: its client is planning a query with other tables too."""
+        scan, files = self.scan, self.reader.files
+        if not (scan.limits.fetch_whole and self.cold and files and files.seen_by_client and files.sizes):
+            return
+        if scan.wholes.asked or scan.losing or scan.limits.backoff.short_of_cpu or self.learner.streamed:
+            return
+        if self.only_opened:
+            small = len(files.sizes) <= tuning.WHOLE_FILES
+            if small and (joined or sum(files.sizes.values()) <= tuning.TINY_TABLE):
+                met = [scan.met.file(key, files.name(key), size) for key, size in files.sizes.items()]
+                scan.wholes.ask_for_files([file for file in met if file.size > scan.query.tail.length])
+            if joined and (first := scan.met.find(files.in_order(Order.LISTED)[0])) is not None:
+                scan.wholes.ask_for_unit(first, 0)
+        elif len(scan.visited) == tuning.MANY_THREADS and self._waits_for_first_column:
+            scan.wholes.ask_for_unit(scan.visited[0].file, scan.visited[0].unit)
 
     def is_in(self, key: str) -> bool:
         file = self.scan.met.find(key)
@@ -113,7 +149,7 @@ class LearnedScan(ActiveScan):
         if learner.streamed != touch.streamed:
             return Claim.NONE
         step, own = self.step_of(touch), learner.streamed or bool(columns & learner.columns)
-        lately = now - tuning.TOGETHER_TRIPS * self.scan.limits.pace.latency
+        lately = now - tuning.TOGETHER_TRIPS * self.scan.pace.latency
         if step is None or not step.visited:
             planned = step is not None and step.cursor is not None
             if own and planned:

@@ -21,7 +21,7 @@ def describe(active: LearnedScan) -> dict[str, Any]:
         "kind": "sequential" if learner.streamed else "parquet" if scan.visited else "footers",
         "columns": [reader.numbering.paths[each] for each in islice(bits(learner.columns), MAX_COLUMNS)],
         "window_bytes": scan.window.size,
-        **totals(scan.window.tails, scan.window.data),
+        **totals(scan.window.tails, scan.window.data, scan.wholes.account),
         "map": chart(scan),
     }
 

@@ -9,6 +9,7 @@ from itertools import count, takewhile
 from typing import Protocol
 
 from outrider.formats.layout import ENDING_BYTES, bits
+from outrider.origin.pace import Pace
 from outrider.prefetch import tuning
 from outrider.prefetch.active import ActiveScan
 from outrider.prefetch.directory import Directory
@@ -41,7 +42,7 @@ class Effects(Protocol):
     def list_folder(self, reader: Reader, prefix: str) -> None:
         """Put these keys in the directory, and then call `folder_listed`."""
 
-    def connect_ahead(self, bucket: str) -> None: ...
+    def pace(self, bucket: str) -> Pace: ...
 
 
 class Router:
@@ -57,11 +58,16 @@ class Router:
         self._readers: OrderedDict[tuple[str, str, str], Reader] = OrderedDict()
         self._ids = count(1)
 
-    def listed(self, page: Page, client: str) -> None:
+    def listed(self, page: Page, client: str, now: float) -> None:
         first = next((each.key for each in page.objects if self._directory.find(page.bucket, each.key)), None)
         files = self._directory.listed(page)
         probe = len(page.objects) <= 2 and (page.truncated or page.prefix == first)
         reader = self._readers.get((client, page.bucket, files.root)) if files is not None else None
+        if files is not None and not probe:
+            for active in self._planned(client, now):
+                if active.reader is not reader:
+                    active.consider_wholes(joined=True)
+                    self._effects.wake(active)
         if reader is not None and first and not (probe or page.continued or page.after):
             # Listing the same files again is how a new query begins.
             self._begin_query(reader)
@@ -145,6 +151,8 @@ class Router:
             active.checksums = read.checksums and wanted is None
         while reader.reads.needed:
             self._effects.load_footer(reader, reader.reads.needed.pop())
+        if chosen and len(chosen[0].scan.visited) <= tuning.MANY_THREADS:
+            self._consider_wholes(chosen[0], now)
         if files is None and missed and touches:
             self._note_unlisted(reader, name.key)
         return chosen
@@ -152,17 +160,19 @@ class Router:
     def missed(self, active: LearnedScan) -> None:
         """A read of this scan's needs the origin."""
         active.missed()
+        self._consider_wholes(active, active.read_at)
         self._effects.wake(active)
 
     def footer_loaded(self, reader: Reader, file: OpenFile, footer: Footer | None, now: float) -> None:
         file.loading = False
-        if self._readers.get((reader.client, reader.bucket, reader.root)) is not reader:
+        if self._readers.get(reader.reading) is not reader:
             return
         self._route(reader, reader.reads.loaded(file, footer), file.missed, now)
         for active in reader.scans:
             met = active.scan.met.find(file.name.key)
             if footer is not None and met is not None and met.size == file.size:
                 active.loaded(met, footer)
+                self._consider_wholes(active, now)
                 self._effects.wake(active)
 
     def folder_listed(self, reader: Reader) -> None:
@@ -175,7 +185,7 @@ class Router:
 
     def sweep(self, now: float, idle_timeout: float) -> None:
         for active in list(self.scans):
-            overtaken = active.reader.read_at - active.read_at > self._limits.stale_after
+            overtaken = active.reader.read_at - active.read_at > active.scan.stale_after
             if active.scan.closed or overtaken or now - active.read_at > idle_timeout:
                 self._end(active)
             else:
@@ -219,19 +229,34 @@ class Router:
 
     def _begin(self, reader: Reader, touch: Touch, missed: bool, now: float) -> LearnedScan | None:
         if len(reader.scans) >= MAX_QUERIES:
-            if not missed and now - reader.scans[-1].read_at < self._limits.stale_after:
+            if not missed and now - reader.scans[-1].read_at < reader.scans[-1].scan.stale_after:
                 return None  # cached chunks are being read over and over
             self._end(reader.scans[-1])
         if len(self.scans) >= MAX_SCANS:
             self._end(min(self.scans, key=lambda each: each.read_at))
         recalled = self._history.recall(reader.bucket, reader.root, reader.client)
         active = LearnedScan(next(self._ids), reader, self._limits, recalled, self._filter_aware, now)
+        active.scan.losing = self._limits.backoff.is_losing(reader.reading)
         active.cold = reader.was_fetched_ahead(touch)
-        if not reader.scans and reader.files is not None and len(reader.files.sizes) > 1:
-            self._effects.connect_ahead(reader.bucket)
         reader.scans.insert(0, active)
         self.scans[active] = None
         return active
+
+    def _planned(self, client: str, now: float) -> list[LearnedScan]:
+        """This client's scans that have lately opened their tables, and read no data."""
+        since = now - tuning.QUIET_SECONDS
+        return [
+            each
+            for each in self.scans
+            if each.read_at > since and each.reader.client == client and each.only_opened
+        ]
+
+    def _consider_wholes(self, active: LearnedScan, now: float) -> None:
+        if not active.scan.wholes.asked:
+            others = self._planned(active.reader.client, now) if active.only_opened else ()
+            active.consider_wholes(joined=any(each.reader is not active.reader for each in others))
+            if active.scan.wholes.pending:
+                self._effects.wake(active)
 
     def _begin_query(self, reader: Reader) -> None:
         reader.begin_query()
@@ -266,12 +291,16 @@ class Router:
         del self.scans[active]
         active.reader.scans.remove(active)
         active.scan.close()
+        tails, data = active.scan.window.tails, active.scan.window.data
+        self._limits.backoff.scan_ended(
+            active.reader.reading, tails.claimed + data.claimed, tails.used + data.used
+        )
         self._remember(active)
 
     def _add_reader(self, key: tuple[str, str, str]) -> Reader:
         if len(self._readers) >= MAX_READERS:
             self._end_reader(next(iter(self._readers)))
-        reader = self._readers[key] = Reader(*key, self._recalled_tail(*key))
+        reader = self._readers[key] = Reader(*key, self._recalled_tail(*key), self._effects.pace(key[1]))
         return reader
 
     def _end_reader(self, key: tuple[str, str, str]) -> None:

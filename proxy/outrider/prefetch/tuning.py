@@ -84,7 +84,7 @@ MAX_HOP = 2
 
 # --- How far ahead ---
 # The first file opened is worth this many tails ahead, and each further one a few more, up to a limit.
-FIRST_FILES_AHEAD, FILES_AHEAD_PER_VISIT, MAX_FILES_AHEAD = 12, 6, 192
+FIRST_FILES_AHEAD, FILES_AHEAD_PER_VISIT, MAX_FILES_AHEAD = 4, 8, 192
 # A hint's files are opened this far ahead at least, so that a footer's round trip seldom holds up data.
 STATED_FILES_AHEAD = 32
 # The layouts of the files ahead may take this much, which matters only for very wide files.
@@ -108,6 +108,10 @@ MAX_EMPTY_PLANS = 8
 # --- How much may be held, and wasted ---
 # The waste allowance: what may be lost if the query stops now is this much, and this share of what it read.
 BASE_ALLOWANCE, ALLOWANCE_SHARE = 7 * MiB // 2, 0.4
+# On a slow link the first figure is at most what it carries in this many round trips.
+ALLOWANCE_TRIPS = 2
+# While the store is refusing requests for their rate, a window is divided by this.
+THROTTLED_WINDOW = 4
 # A full scan may risk this many times what it has read besides, until it has lost this share of that.
 FULL_SCAN_RISK, FULL_SCAN_LOSS = 4, 0.1
 # The window starts at the first size, and waste may shrink it to the second.
@@ -125,13 +129,29 @@ HINT_LEDGER_SHARE, HINT_TAIL_SHARE = 3 / 4, 1 / 4
 # Credit that no cursor gave back ages out after this many sweeps: two minutes; for metadata, ten seconds.
 MAX_SWEEPS, MAX_METADATA_SWEEPS = 240, 20
 
+# A query that has read fewer units and files than these may be a LIMIT or a look-up. Prefetch sends one
+# request for each of its reads, and so many more.
+SHORT_UNITS, SHORT_FILES, SHORT_REQUESTS = 3, 4, 8
+
+# --- Fetching whole ---
+# A table is small if so many connections bring it in this many round trips, and
+# if it is within these bytes and files. A unit is small at half that, with up to so many columns.
+WHOLE_REQUESTS, WHOLE_TRIPS, WHOLE_BYTES, WHOLE_FILES, WHOLE_COLUMNS = 4, 1.75, 16 * MiB, 4, 40
+# A table this small is fetched on its first touch. Others wait for a sign of a join, or of so many threads.
+TINY_TABLE, MANY_THREADS = 2 * MiB, 4
+
+# --- Backing off ---
+# Prefetch is losing on a table once this many scans in a row used under this share of it. A scan there gets
+# none until it has visited so many units or files.
+LOSING_SCANS, LOSING_SHARE, LOSING_VISITS = 3, 1 / 3, 8
+# The sidecar is short of CPU once its loop has been this busy for so many sweeps. Scans then risk half.
+BUSY_SHARE, BUSY_SWEEPS = 0.95, 2
+
 # --- Fetching ---
 # Orders taken from one scan before the next scan, and other connections, get a turn.
 ORDERS_PER_TURN = 8
 # Workers that start together also end together, and clients wait for all that one turn of the loop does.
 STARTS_AT_ONCE = 2
-# A listed table's first burst of requests finds this many connections open.
-CONNECTIONS_AHEAD = 64
 # An entry that would go stale within this share of its TTL is revalidated ahead of the engine.
 RENEW_SHARE = 0.4
 # A folder that no client listed is listed after this many of its files were opened, to this many pages of a

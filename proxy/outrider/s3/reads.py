@@ -56,7 +56,7 @@ def cacheable_read(request: S3Request) -> Read | None:
     if shape.sized and headers["Content-Length"] != "0":
         return None
     carried = request.carried if shape.carries else ()
-    no_cache = shape.directed and _wants_revalidation(headers)
+    no_cache = shape.directed and wants_revalidation(headers)
     return Read(name, method == "HEAD", span, conditions, carried, shape.checksums, no_cache, request.client)
 
 
@@ -93,6 +93,6 @@ def _header_shape(joined_names: str) -> _Shape | None:
 _memoised_shape = lru_cache(128)(_header_shape)
 
 
-def _wants_revalidation(headers: CIMultiDictProxy[str]) -> bool:
+def wants_revalidation(headers: CIMultiDictProxy[str]) -> bool:
     text = ",".join([*headers.getall("Cache-Control", ()), *headers.getall("Pragma", ())])
     return any(part.strip() in ("no-cache", "no-store", "max-age=0") for part in text.lower().split(","))

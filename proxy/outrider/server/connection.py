@@ -1,7 +1,4 @@
-"""One client connection: aiohttp's handler, with a short cut for reads that the cache answers.
-
-A request that arrives while no other is under way is offered to the front end at once. aiohttp's request
-loop sleeps on, and builds no request object, unless the request is to be forwarded or refused.
+"""One client connection: aiohttp's handler, with a way for the cache to write its own replies.
 
 Object bytes go from the cache's memory straight to the socket. The transport never holds a view of that
 memory, so it can be reused at any time, and a client that stops reading holds none of it.
@@ -10,15 +7,13 @@ memory, so it can be reused at any time, and a client that stops reading holds n
 import asyncio
 import os
 import socket
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
-from typing import Any, Protocol, cast
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple, Protocol, cast
 
 from aiohttp import web
-from aiohttp.http import HttpVersion11, RawRequestMessage
-from aiohttp.streams import EMPTY_PAYLOAD
-from aiohttp.web_protocol import RequestHandler
+from aiohttp.http import HttpVersion, HttpVersion11, RawRequestMessage
+from multidict import CIMultiDictProxy
 
 from outrider.s3.errors import S3Error
 from outrider.server.reply_order import ReplyOrder
@@ -53,7 +48,15 @@ class Pending(Protocol):
         """Answer through aiohttp instead."""
 
 
-Check = Callable[["ClientConnection", RawRequestMessage], Pending]
+class Message(NamedTuple):
+    method: str
+    path: str
+    headers: CIMultiDictProxy[str]
+    version: HttpVersion
+    should_close: bool
+
+
+Check = Callable[["ClientConnection", Message | RawRequestMessage], Pending]
 
 
 class Port(Protocol):
@@ -70,7 +73,14 @@ class Written(web.StreamResponse):
 
     def __init__(self, keep_alive: bool) -> None:
         super().__init__()
-        self._keep_alive = keep_alive
+        self._lasting = keep_alive
+
+    @property
+    def keep_alive(self) -> bool:
+        return self._lasting
+
+    def force_close(self) -> None:
+        self._lasting = False
 
     async def prepare(self, request: web.BaseRequest) -> None:
         return None
@@ -79,30 +89,25 @@ class Written(web.StreamResponse):
         return None
 
 
-class ClientConnection(RequestHandler):
+class ClientConnection(web.RequestHandler):
     __slots__ = (
-        "_at_rest",
-        "_check",
-        "_drained",
-        "_pending",
-        "_port",
-        "_socket",
-        "_sparing",
-        "draining",
-        "turned_away",
-    )
+        "_aborted", "_drained", "_hang_up", "_socket", "_sparing", "at_rest", "check", "draining", "loop",
+        "mute", "pending", "port", "turned_away",
+    )  # fmt: skip
 
     def __init__(self, server: web.Server, port: Port, check: Check, **options: Any) -> None:
-        super().__init__(server, loop=asyncio.get_running_loop(), **options)
-        self._port = port
-        self._check = check
-        self._socket = -1
-        self._sparing = False
-        self._drained: asyncio.Future[None] | None = None
-        self._pending: Pending | None = None
-        self._at_rest = True  # no request is under way, though the request loop may not be waiting yet
+        self.loop = asyncio.get_running_loop()
+        super().__init__(server, loop=self.loop, **options)
+        self.port = port
+        self.check = check
+        self.pending: Pending | None = None  # the next request, if it has been checked already
+        self.at_rest = True  # no request is under way, though the request loop may not be waiting yet
         self.draining = False  # the response under way is its last
         self.turned_away = False
+        self._socket = -1
+        self._sparing = self._aborted = False
+        self._drained: asyncio.Future[None] | None = None
+        self._hang_up: asyncio.Timeout | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -110,24 +115,34 @@ class ClientConnection(RequestHandler):
             self._socket = cast(socket.socket, transport.get_extra_info("socket")).fileno()
             # So `writing_paused` is true whenever the transport holds any byte.
             cast(asyncio.Transport, transport).set_write_buffer_limits(0)
-        self._port.admit(self)
+        self.port.admit(self)
+        # Not every aiohttp times out a connection that never sends a request.
+        self.mute = self.loop.call_later(self.keepalive_timeout, self.force_close)
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        self._port.release(self)
+        self.port.release(self)
+        self.mute.cancel()
+        if self._hang_up is not None and not self._hang_up.expired():
+            self._hang_up.reschedule(0)
         self._wake()
 
     @property
     def idle(self) -> bool:
-        return self._at_rest if self._waiter is None else not self._waiter.done()
+        return self.at_rest
 
-    def closes_after(self, message: RawRequestMessage) -> bool:
+    @property
+    def more_queued(self) -> bool:
+        """Whether another request is known to be waiting."""
+        return False
+
+    def closes_after(self, message: Message | RawRequestMessage) -> bool:
         return message.should_close or self.draining or message.version != HttpVersion11
 
     def force_close(self) -> None:
-        if self.transport is not None and self._paused:
+        if self.transport is not None and self.writing_paused:
             # Closing waits for the transport to drain, which a stalled client would never let it.
-            self._loop.call_later(self._keepalive_timeout, self.transport.abort)
+            self.loop.call_later(self.keepalive_timeout, self.transport.abort)
         super().force_close()
 
     def resume_writing(self) -> None:
@@ -135,42 +150,28 @@ class ClientConnection(RequestHandler):
         self._wake()
 
     def data_received(self, data: bytes) -> None:
-        if not self.idle:
-            return super().data_received(data)
-        waiter, self._waiter = self._waiter, None
-        try:
-            super().data_received(data)
-        finally:
-            self._waiter = waiter
-        if not self._messages:
-            return None
-        self._at_rest = False
-        message, payload = self._messages[0]
-        if (
-            payload is EMPTY_PAYLOAD
-            and isinstance(message, RawRequestMessage)
-            and not (message.upgrade or self.closes_after(message))
-        ):
-            self._pending = pending = self._check(self, message)
-            if pending.cached and waiter is not None:
-                self._waiter = None  # nothing may wake the request loop until this reply has ended
-                order, start = self._port.reply_order, partial(self._start, pending, waiter)
-                return order.small(start) if pending.small else order.large(start)
-            if pending.start():
-                self._answered()
-        return self._resume(waiter)
+        self.at_rest = False
+        super().data_received(data)
 
     async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        """What the request loop calls, for a request that the short cut left or never saw."""
-        pending, self._pending = self._pending or self._check(self, http._message), None
+        """What the request loop calls."""
+        if self._aborted:
+            return Written(keep_alive=False)  # requests that were sent behind a broken reply are not acted on
+        self.mute.cancel()
+        message = Message(http.method, http.raw_path, http.headers, http.version, not http.keep_alive)
+        pending, self.pending, self.at_rest = self.pending or self.check(self, message), None, False
         if pending.start() or await pending.finish():
-            response: web.StreamResponse = Written(not self.closes_after(http._message))
-            self._at_rest = bool(response.keep_alive) and not self._messages
+            response: web.StreamResponse = Written(not self.closes_after(message))
+            self.at_rest = bool(response.keep_alive) and not self.more_queued
             return response
         response = await pending.respond(http)
         if self.draining:
             response.force_close()
+        self._rest_after_response()
         return response
+
+    def _rest_after_response(self) -> None:
+        self.at_rest = True
 
     def handle_error(
         self,
@@ -199,10 +200,21 @@ class ClientConnection(RequestHandler):
             raise ConnectionResetError("the client hung up")
         return transport
 
+    @asynccontextmanager
+    async def while_open(self) -> AsyncIterator[None]:
+        """Raise ConnectionResetError from whatever the block is waiting for, if the client hangs up."""
+        try:
+            async with asyncio.timeout(None if self.transport else 0) as self._hang_up:
+                yield
+        except TimeoutError:
+            raise ConnectionResetError("the client hung up") from None
+        finally:
+            self._hang_up = None
+
     def send(self, buffers: Sequence[bytes | memoryview], total: int, spill: int = _PROBE) -> int:
         """Send what the socket takes now and up to `spill` more, and return how much. Keeps no buffer."""
         transport = self.check_open()
-        if self._paused:
+        if self.writing_paused:
             return 0
         count = 0
         if self._socket >= 0:
@@ -228,56 +240,21 @@ class ClientConnection(RequestHandler):
 
     async def writable(self, timeout: float) -> bool:
         """Wait until `send` can go on, or has an error to raise. False if that took too long."""
-        if not self._paused or self.transport is None:
+        if not self.writing_paused or self.transport is None:
             await asyncio.sleep(0)
             return True
-        self._drained = self._loop.create_future()
-        timer = self._loop.call_later(timeout, self._wake)
+        self._drained = self.loop.create_future()
+        timer = self.loop.call_later(timeout, self._wake)
         try:
             await self._drained
         finally:
             timer.cancel()
-        return not self._paused or self.transport is None
+        return not self.writing_paused or self.transport is None
 
     def abort(self) -> None:
-        self._force_close = True  # requests that were sent behind this one must not be acted on
+        self._aborted = True
         if self.transport is not None:
             self.transport.abort()
-
-    def _start(self, pending: Pending, waiter: asyncio.Future[None]) -> None:
-        if pending.start():
-            self._answered()
-            self._resume(waiter)
-        else:
-            self._port.replies.spawn(self._finish(pending, waiter))
-
-    async def _finish(self, pending: Pending, waiter: asyncio.Future[None]) -> None:
-        try:
-            if await pending.finish():
-                self._answered()
-        finally:
-            self._resume(waiter)
-
-    def _answered(self) -> None:
-        """Do what the request loop would have done for the first request in its queue."""
-        self._messages.popleft()
-        self._pending, self._at_rest = None, not self._messages
-        if self.draining:
-            self.force_close()
-        elif self._parser is not None:
-            self._parser.message_consumed()
-            self._next_keepalive_close_time = closing = self._loop.time() + self._keepalive_timeout
-            if self._keepalive_handle is None:
-                self._keepalive_handle = self._loop.call_at(closing, self._process_keepalive)
-
-    def _resume(self, waiter: asyncio.Future[None] | None) -> None:
-        """Give the connection back to the request loop, and wake that if it has anything to do."""
-        self._waiter = waiter
-        if waiter is not None and not waiter.done():
-            if self._force_close:
-                waiter.cancel()
-            elif self._messages:
-                waiter.set_result(None)
 
     def _wake(self) -> None:
         if self._drained is not None and not self._drained.done():

@@ -15,7 +15,7 @@ from outrider.s3.errors import S3Error
 from outrider.s3.reads import cacheable_read
 from outrider.s3.requests import S3Request, parse_request
 from outrider.server.access import Access, Grant
-from outrider.server.connection import ClientConnection, Written
+from outrider.server.connection import ClientConnection, Message, Written
 from outrider.server.forward import Forwarder
 from outrider.server.hits import small_hit
 from outrider.server.reads import ReadPath, Reply
@@ -31,7 +31,7 @@ class Front:
     forwarder: Forwarder
     records: Records
 
-    def check(self, client: ClientConnection, message: RawRequestMessage) -> "Answer":
+    def check(self, client: ClientConnection, message: Message | RawRequestMessage) -> "Answer":
         answer = Answer(self, client, message.method)
         try:
             if client.turned_away:

@@ -70,7 +70,7 @@ def relayed(response: Response, bodiless: bool, closing: bool) -> bytes:
 
 
 def _encode(headers: Headers) -> bytes:
-    return "".join([f"{name}: {value}\r\n" for name, value in headers]).encode("latin-1")
+    return "".join([f"{name}: {value}\r\n" for name, value in headers]).encode(errors="surrogateescape")
 
 
 @lru_cache(1)

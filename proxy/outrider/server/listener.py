@@ -14,6 +14,7 @@ from outrider.config import Address, ConfigError, Settings
 from outrider.metrics import Metrics
 from outrider.server.connection import Check, ClientConnection
 from outrider.server.reply_order import ReplyOrder
+from outrider.server.short_cut import connection_class
 from outrider.tasks import Tasks
 
 # A 1,024-byte key, percent-encoded and presigned with a session token, is about 6 KiB.
@@ -32,6 +33,7 @@ class Listener:
         self.reply_order = ReplyOrder()
         self._settings = settings
         self._check = check
+        self._connection = connection_class()
         self._server = web.Server(lambda http: cast(ClientConnection, http.protocol).handle(http))
         self._socket: asyncio.Server | None = None
         self._clients: set[ClientConnection] = set()
@@ -90,7 +92,7 @@ class Listener:
             self._empty.set()
 
     def _connect(self) -> ClientConnection:
-        return ClientConnection(
+        return self._connection(
             self._server,
             self,
             self._check,

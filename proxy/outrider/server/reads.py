@@ -7,6 +7,8 @@ bytes of the body are at hand, so most failures can still be answered properly.
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, Protocol, get_args
 
 from outrider.cache.core import WINDOW, Cache
@@ -17,11 +19,13 @@ from outrider.config import Settings
 from outrider.metrics import Metrics
 from outrider.origin.connection import Response
 from outrider.origin.pace import MAX_PART
+from outrider.origin.retries import back_off
+from outrider.s3.errors import S3Error
 from outrider.s3.ranges import ByteRange
 from outrider.s3.reads import Read
 from outrider.server import heads
 from outrider.server.connection import MAX_BUFFERS, ClientConnection
-from outrider.server.read_ahead import HANG_UP_SECONDS, LONG_READ, ReadAhead, window_after
+from outrider.server.read_ahead import HANG_UP_SECONDS, LONG_READ, ReadAhead, Window
 
 # One write hands the socket at most this much, so other connections get their turn.
 _BURST = 2 << 20
@@ -37,7 +41,7 @@ class Observer(Protocol):
         """A read has come for a key whose version is not known yet. It may be opened with the range given."""
 
     def reading(self, read: Read, version: Version, start: int, end: int, missed: bool, now: float) -> None:
-        """A read, or the next stretch of a long one, is being served. A HEAD has an empty range."""
+        """A read is being served, or the last stretch of a long one. A HEAD has an empty range."""
 
     def peeking(self, read: Read, version: Version, start: int, missed: bool, now: float) -> None:
         """A reply has begun that its client may cut short. `reading` follows if it goes on."""
@@ -64,9 +68,9 @@ class ReadPath:
 
 class Reply:
     __slots__ = (
-        "_asked", "_client", "_closing", "_end", "_first_sent", "_first_window", "_head", "_lookup",
-        "_missed", "_observed", "_path", "_position", "_read", "_start", "_tier", "_ttl", "_version",
-        "arrival", "forward", "served", "started", "status",
+        "_asked", "_client", "_closing", "_end", "_head", "_lookup", "_missed", "_path",
+        "_position", "_read", "_start", "_tier", "_ttl", "_version", "_window", "arrival", "forward",
+        "served", "started", "status",
     )  # fmt: skip
 
     def __init__(
@@ -80,9 +84,8 @@ class Reply:
         self._version: Version | None = None
         self._lookup: Lookup | None = None
         self._head = b""
-        self._start = self._position = self._asked = self._observed = self._end = 0
-        self._first_window = WINDOW
-        self._first_sent = 0.0
+        self._start = self._position = self._asked = self._end = 0
+        self._window: Window | None = None  # with none, the whole range is asked for at once
         self._missed = False  # the last stretch that was asked for needs the origin
         self._tier: Tier = "ram"
         self.arrival = arrival
@@ -115,24 +118,25 @@ class Reply:
             if tail is not None and read.conditions is None and not question.checksums:
                 # One GET answers this request, and brings what the client will ask for next.
                 question = Question(read.carried, True, tail)
-            started = cache.look_up(read.name, question)
-            self._lookup = started[0] if started else None
+            self._lookup = cache.look_up(read.name, question)
             return False
         self._bind(version)
         if self.forward:
             return False
         done = self._send()
-        self._observe_start(self.arrival)
+        self._observe(self.arrival)
         return done
 
     async def finish(self) -> None:
         """Send the rest, or set `forward`. After `started`, an exception must break the connection."""
         for _ in range(_MAX_RESTARTS + 1):
             try:
-                if self._version is None and not self.forward:
-                    await self._resolve()
-                if not self.forward:
-                    await self._stream()
+                async with self._client.while_open():
+                    if self._version is None and not self.forward:
+                        await self._resolve()
+                    if not self.forward:
+                        with self._among_readers():
+                            await self._stream()
                 return
             except VersionLostError:
                 if self.started:
@@ -145,9 +149,23 @@ class Reply:
             self._version, self.served = None, heads.MISS
         self.forward = True
 
-    def abandon(self) -> None:
+    def abandon(self, for_good: bool = True) -> None:
         if self._version is not None and self._position < self._asked:
-            self._path.cache.give_up(self._version, self._position, self._asked)
+            self._path.cache.give_up(self._version, self._position, self._asked, for_good)
+
+    def wants(self, extent: Extent) -> bool:
+        return extent.start < self._asked and self._position < extent.end
+
+    @contextmanager
+    def _among_readers(self) -> Iterator[None]:
+        version = self._version
+        if version is not None:
+            version.readers += (self,)
+        try:
+            yield
+        finally:
+            if version is not None:
+                version.readers = tuple(each for each in version.readers if each is not self)
 
     def _question(self) -> Question:
         read = self._read
@@ -156,8 +174,11 @@ class Reply:
         if read.head or (conditions and (conditions.if_none_match or conditions.if_modified_since)):
             return Question(read.carried, False, None, checksums)
         most = self._path.read_ahead.opening(read)
-        span = None if checksums else self._path.cache.first_range(read.range, most)
-        return Question(read.carried, True, span, checksums)
+        wanted = read.range or ByteRange(0, None)
+        if checksums:
+            return Question(read.carried, True, None, True, wanted=wanted, most=most)
+        span = self._path.cache.first_range(read.name.bucket, read.range, most)
+        return Question(read.carried, True, span, wanted=wanted)
 
     async def _resolve(self) -> None:
         read, own, self._lookup = self._read, self._lookup, None
@@ -165,7 +186,7 @@ class Reply:
         if isinstance(found, Version):
             self._bind(found)
             if not self.forward:
-                self._observe_start(time.monotonic())
+                self._observe(time.monotonic())
         elif isinstance(found, Response) and read.conditions is None:
             self.status, self.served = found.status, heads.MISS
             self._head = heads.relayed(found, read.head, self._closing)
@@ -192,63 +213,57 @@ class Reply:
             self._start = self._position = self._asked = self._end = 0
             return
         start, end = (0, 0) if read.head else span or (0, version.size)
-        self._start = self._position = self._asked = self._observed = start
+        self._start = self._position = self._asked = start
         self._end = end
         if start < end:
-            self._first_window = self._path.read_ahead.first_window(read, end - start, end == version.size)
+            self._window = self._path.read_ahead.window(read, end - start, end == version.size)
             self._ask()
             if self._missed:
                 self.served = heads.MISS
-                if self._first_window < min(end - start, LONG_READ):
-                    self._client.send_sparingly(True)
         self.status = 206 if span else 200
         self._head = heads.object_head(version, span, read.checksums, self.served, self._closing)
 
     def _ask(self) -> None:
         """Extend the window, by half of it or a part at a time."""
         assert self._version is not None
-        position, end = self._position, self._end
-        window = window_after(position - self._start, self._first_window)
-        if window >= LONG_READ:
-            self._client.send_sparingly(False)
-        if position + window < end:
-            if position + window - self._asked < min(MAX_PART, window // 2):
-                return
-            end = position + window
-        cautious = position < self._asked and self._first_window < LONG_READ
-        if cautious and (window == self._first_window or self._pause()):
-            return  # what has been sent may only be lying in the client's socket
+        position, end, window, sparing = self._position, self._end, self._window, False
+        if window is not None:
+            pace = self._path.cache.limiter(self._read.name.bucket).pace
+            size = window.size(self.sent, pace.trip)
+            sparing = self.sent < LONG_READ or size < LONG_READ
+            if position + size < end:
+                if position + size - self._asked < min(MAX_PART, size // 2):
+                    return
+                end = position + size
+            if position < self._asked and (size == window.first < LONG_READ or self._pause()):
+                return  # what has been sent may only be lying in the client's socket
         first, self._asked = max(position, self._asked), end
         self._missed = not self._path.cache.demand(self._version, first, end, urgent=first == position)
+        self._client.send_sparingly(sparing and self._missed)
 
     def _pause(self) -> float:
         """How much longer a client that may hang up has for that, before more is fetched for it."""
-        if self._first_window >= LONG_READ or self._version is None or not self.started:
+        if self._window is None or self._version is None or not self.started:
             return 0
-        remaining = self._first_sent + HANG_UP_SECONDS - time.monotonic()
+        remaining = self._window.first_sent + HANG_UP_SECONDS - time.monotonic()
         return remaining if remaining > 0 and self._version.needs_origin(self._asked, self._asked + 1) else 0
 
     def _hung_up(self) -> None:
         if self._version is not None and self._end == self._version.size:
             self._path.read_ahead.cut_short(self._read, self.sent)
 
-    @property
-    def _tentative(self) -> bool:
-        """Whether what has been asked for says little of what the client wants."""
-        return self._first_window < LONG_READ and self._asked < self._end and self.sent < LONG_READ
-
-    def _observe_start(self, now: float) -> None:
-        if not self._tentative:
-            self._observe(now)
-        elif (observer := self._path.observer) is not None and self._version is not None:
-            observer.peeking(self._read, self._version, self._start, self._missed, now)
-
     def _observe(self, now: float) -> None:
-        observer = self._path.observer
-        if observer is not None and self.status != 304 and not self._tentative:
-            assert self._version is not None
-            start, self._observed = self._observed, self._asked
-            observer.reading(self._read, self._version, start, self._asked, self._missed, now)
+        """Prefetch hears of a read once all of it has been asked for, and so leaves its pace to the reply."""
+        observer, version = self._path.observer, self._version
+        if observer is None or version is None or self.status == 304:
+            return
+        if self._asked == self._end:
+            start = max(self._start, self._end - 2 * WINDOW)
+            observer.reading(
+                self._read, version, start, self._end, self.served is heads.MISS or self._missed, now
+            )
+        else:
+            observer.peeking(self._read, version, self._start, self._missed, now)
 
     async def _stream(self) -> None:
         cache, client = self._path.cache, self._client
@@ -256,29 +271,47 @@ class Reply:
             if self._asked < self._end:
                 if self._position == self._asked and (pause := self._pause()):
                     await asyncio.sleep(pause)
-                    self._client.check_open()
-                asked = self._asked
                 self._ask()
-                if self._asked > asked:
+                if self._asked == self._end:
                     self._observe(time.monotonic())
-            extent = None
-            if self._position < self._end:
-                assert self._version is not None
-                extent = await cache.obtain(self._version, self._position, self._asked)
+            extent = await self._obtain() if self._position < self._end else None
             try:
                 before = self._position
                 if self._send(extent):
                     return
                 if self._position > before and not client.writing_paused and self._next() is None:
                     continue  # about to wait for the next extent anyway
-                flowing = await client.writable(_LEASE_SECONDS)
+                flowing = await self._writable(_LEASE_SECONDS)
             finally:
                 if extent is not None:
                     cache.ram.unpin(extent)
             if not flowing:
-                self.abandon()
-                if not await client.writable(self._path.client_timeout):
+                self.abandon(for_good=False)
+                if not await self._writable(self._path.client_timeout):
                     raise ConnectionResetError("the client stopped reading")
+
+    async def _obtain(self) -> Extent:
+        """A client cannot retry a reply that has begun, so that goes on trying while the client waits."""
+        assert self._version is not None
+        cache, failures, deadline = self._path.cache, 0, 0.0
+        if self._missed and self.started and self._version.at(self._position) is not None:
+            cache.top_up(self._version, self._position, self._asked)
+        while True:
+            try:
+                return await cache.obtain(self._version, self._position, self._asked)
+            except S3Error:
+                deadline = deadline or time.monotonic() + self._path.client_timeout
+                if not self.started or time.monotonic() > deadline:
+                    raise
+            await back_off(failures := failures + 1)
+
+    async def _writable(self, timeout: float) -> bool:
+        if self._window is None:
+            return await self._client.writable(timeout)
+        began, blocked = time.monotonic(), self._client.writing_paused
+        flowing = await self._client.writable(timeout)
+        self._window.waited(time.monotonic() - began if blocked else 0, self.sent)
+        return flowing
 
     def _next(self) -> Extent | None:
         extent = self._version.at(self._position) if self._version else None
@@ -294,9 +327,9 @@ class Reply:
         while position < end and position - first < _BURST and len(buffers) < MAX_BUFFERS // 2:
             assert version is not None
             extent = extent or version.at(position)
-            if extent is None or not extent.ready:
+            if extent is None or (landed := extent.end if extent.ready else extent.flowed) <= position:
                 break
-            stop = extent.end if extent.end < end else end
+            stop = landed if landed < end else end
             buffers += path.cache.ram.views(extent, position, stop)
             extents.append(extent)
             position, extent = stop, None
@@ -305,7 +338,8 @@ class Reply:
         count = self._client.send(buffers, len(head) + position - first)
         if count and not self.started:
             self.started = True
-            self._first_sent = time.monotonic() if self._first_window < LONG_READ else 0.0
+            if self._window is not None:
+                self._window.first_sent = time.monotonic()
         self._head = head[count:]
         reached = first + count - len(head)
         for extent in extents:

@@ -8,6 +8,8 @@ from outrider.metrics import Metrics
 class Scans(Protocol):
     def describe(self) -> list[dict[str, Any]]: ...
 
+    def reasons(self) -> list[str]: ...
+
 
 def snapshot(upstream: str, metrics: Metrics, prefetcher: Scans | None, ready: bool) -> dict[str, Any]:
     def total(name: str, **labels: str) -> int:
@@ -46,6 +48,7 @@ def snapshot(upstream: str, metrics: Metrics, prefetcher: Scans | None, ready: b
             "enabled": prefetcher is not None,
             **prefetch,
             "held_bytes": total("prefetch_held_bytes"),
+            "backoff": prefetcher.reasons() if prefetcher else [],
             "coverage": _ratio(prefetch["consumed_bytes"], prefetch["fetched_bytes"]),
         },
         "scans": prefetcher.describe() if prefetcher else [],

@@ -75,6 +75,8 @@ class Dispatcher:
 
         def ended() -> None:
             active.workers -= 1
+            if active.scan.wholes.pending:
+                self.wake(active)
 
         span = order.span.resolve(version.size) if order.span and order.action is Action.FETCH else None
         started = (
@@ -109,7 +111,7 @@ class Dispatcher:
         finally:
             active.workers -= 1
             self._finish(active, order, version, footer)
-            if action is not Action.FETCH or active.scan.urgent:
+            if action is not Action.FETCH or active.scan.urgent or active.scan.wholes.pending:
                 self.wake(active)
 
     async def _bring(self, active: ActiveScan, order: Order) -> Version | None:

@@ -1,12 +1,13 @@
 """The worker pool: at most so many prefetch requests at once, in the whole process.
 
-A worker has its credit before it starts, takes a slot, and claims last; the cache gives it RAM at once or
-not at all. So a claimed prefetch waits only on its source, and demand never waits behind a parked one.
+A worker has its credit before it starts, takes a slot and room on the link, and claims last; the cache gives
+it RAM at once or not at all. So a claimed prefetch waits only on its source, and demand never waits behind a
+parked one. The slots of a bucket that has fallen silent count for no other.
 """
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -35,7 +36,8 @@ class Pool:
         self._cache = cache
         self._policy = policy
         self._limit = limit
-        self._busy = 0
+        self._busy: Counter[str] = Counter()  # by bucket
+        self._silent: set[str] = set()
         self._starting = 0
         self._queued: deque[Work] = deque()
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -46,7 +48,7 @@ class Pool:
     @property
     def free(self) -> int:
         """How many more workers could make a request now."""
-        return self._slots() - self._busy - self._starting - len(self._queued) - len(self._waiting)
+        return self._spare - self._starting - len(self._queued) - len(self._waiting)
 
     def may_fetch(self, name: Name) -> bool:
         return self._policy.allows(name.bucket, name.key) and self._policy.ttl(*name[:2]) is not None
@@ -67,6 +69,10 @@ class Pool:
         if len(self._queued) == 1:
             asyncio.get_running_loop().call_soon(self._start_some)
 
+    def sweep(self, now: float) -> None:
+        self._silent = {bucket for bucket in self._busy if self._cache.limiter(bucket).silent(now)}
+        self._wake()
+
     async def close(self) -> None:
         while self._queued or self._workers:
             await asyncio.sleep(0)  # each worker must start, to give back the credit that it came with
@@ -86,14 +92,16 @@ class Pool:
         version = self._cache.catalog.last_known(name)
         if version is None or version.carried != carried:
             first = None if checksums or span is None else _opening(span)
-            version = await self._look_up(name, Question(carried, span is not None, first, checksums, ticket))
+            version = await self._look_up(
+                name, Question(carried, span is not None, first, checksums, ticket), ticket
+            )
             if version is None:
                 return None
         elif not self.is_fresh(name, carried) and not _lacks(version, span):
-            version = await self._look_up(name, Question(carried, False))
+            version = await self._look_up(name, Question(carried, False), ticket)
         start, end = (span.resolve(version.size) if span and version else None) or (0, 0)
         while version is not None and not ticket.refunded and version.gaps(start, end):
-            await self._take()
+            await self._take(name.bucket, version.needs_origin(start, end))
             try:
                 gaps = version.gaps(start, end)
                 if not gaps or ticket.refunded:
@@ -105,14 +113,17 @@ class Pool:
                     whole = await asyncio.shield(fill)
                     self._failures.errors.value += not whole
             finally:
-                self._release()
+                self._release(name.bucket)
         return version
 
     def start(
         self, version: Version, start: int, end: int, ticket: Ticket, ended: Callable[[], None]
     ) -> bool:
         """Begin one request for a range now, with no worker. False if it needs `bring`."""
-        if version.stored or self._busy >= self._slots() or version.within(start, end):
+        bucket = version.name.bucket
+        if version.stored or self._spare <= 0 or version.within(start, end):
+            return False
+        if not self._cache.limiter(bucket).has_room(prefetch=True):
             return False
         if not self.may_fetch(version.name) or not (
             fills := self._cache.prefetch(version, start, end, ticket)
@@ -122,9 +133,9 @@ class Pool:
         def release(fill: asyncio.Task[bool]) -> None:
             self._failures.errors.value += fill.cancelled() or not fill.result()
             ended()
-            self._release()
+            self._release(bucket)
 
-        self._busy += 1
+        self._busy[bucket] += 1
         self._requests.value += 1
         fills[0].add_done_callback(release)
         return True
@@ -145,25 +156,29 @@ class Pool:
         """The key's version, once any look-up that is under way has been answered."""
         entry = self._cache.catalog.entry(name, time.monotonic())
         if entry is not None and entry.lookup is not None:
-            await asyncio.shield(entry.lookup)
+            await asyncio.shield(entry.lookup.answered)
         return self._cache.catalog.last_known(name)
 
-    async def _look_up(self, name: Name, question: Question) -> Version | None:
+    async def _look_up(self, name: Name, question: Question, ticket: Ticket) -> Version | None:
         cache = self._cache
         entry = cache.catalog.entry(name, time.monotonic())
         if entry is not None and entry.lookup is None:
             before = entry.confirmed
-            await self._take()
+            await self._take(name.bucket, True)
             try:
-                started = cache.look_up(name, question) if entry.confirmed == before else None
+                started = (
+                    cache.look_up(name, question)
+                    if entry.confirmed == before and not ticket.refunded
+                    else None
+                )
                 if started is not None:
                     self._requests.value += 1
-                    whole = await asyncio.shield(started[1])
+                    whole = await asyncio.shield(started.task)
                     self._failures.errors.value += not whole or isinstance(
-                        started[0].answered.result(), Response
+                        started.answered.result(), Response
                     )
             finally:
-                self._release()
+                self._release(name.bucket)
         version = await self.opened(name)
         return version if version is not None and version.carried == question.carried else None
 
@@ -182,19 +197,31 @@ class Pool:
         finally:
             self.on_free()
 
-    def _slots(self) -> int:
-        return max(1, self._limit >> self._cache.pace.throttle(time.monotonic()))
+    @property
+    def _spare(self) -> int:
+        return self._limit - sum(count for bucket, count in self._busy.items() if bucket not in self._silent)
 
-    async def _take(self) -> None:
-        while self._busy >= self._slots():
+    async def _take(self, bucket: str, from_origin: bool) -> None:
+        while self._spare <= 0 and bucket not in self._silent:
             waiter = asyncio.get_running_loop().create_future()
             self._waiting.append(waiter)
             await waiter
-        self._busy += 1
+        self._busy[bucket] += 1
+        try:
+            if from_origin:
+                await self._cache.limiter(bucket).room()
+        except BaseException:
+            self._release(bucket)
+            raise
 
-    def _release(self) -> None:
-        self._busy -= 1
-        room = self._slots() - self._busy
+    def _release(self, bucket: str) -> None:
+        self._busy[bucket] -= 1
+        if not self._busy[bucket]:
+            del self._busy[bucket]
+        self._wake()
+
+    def _wake(self) -> None:
+        room = self._spare
         while self._waiting and room > 0:
             waiter = self._waiting.popleft()
             if not waiter.done():

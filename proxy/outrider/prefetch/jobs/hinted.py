@@ -29,7 +29,9 @@ class Quota:
 
 class HintedScan(Job, ActiveScan):
     def __init__(self, id: str, client: str, survey: Survey, quota: Quota) -> None:
-        ActiveScan.__init__(self, Scan(survey.query, survey.parts.limits), time.monotonic())
+        first = survey.hint.prefix or survey.hint.files[0].name
+        pace = survey.parts.cache.limiter(first.bucket).pace
+        ActiveScan.__init__(self, Scan(survey.query, survey.parts.limits, pace), time.monotonic())
         window = self.scan.window
         Job.__init__(self, id, client, survey, (window.tails, window.data), self._list())
         self.carried, self.cold = survey.hint.carried, True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from outrider.cache.warming import Warmer
-from outrider.origin.pace import MIN_PART
+from outrider.origin.pace import MAX_PART
 from outrider.prefetch.jobs.job import Job
 from outrider.prefetch.jobs.survey import Parts, Plan, Survey
 from outrider.prefetch.scan.ledger import Account
@@ -27,7 +27,7 @@ class Lanes:
 
     def __init__(self, parts: Parts) -> None:
         room = int(parts.cache.ram.ahead_limit * _RAM_SHARE)
-        self.piece = max(1, min(MIN_PART, room // 4))
+        self.piece = max(1, min(MAX_PART, room // 4))
         self.free = asyncio.Semaphore(
             max(1, min(room // self.piece, _MAX_LANES, parts.settings.prefetch_requests))
         )

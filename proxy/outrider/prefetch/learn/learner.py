@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import reduce
 from itertools import islice
+from operator import and_
 
 from outrider.formats.layout import Layout
 from outrider.prefetch import tuning
@@ -33,6 +35,7 @@ class Learner:
         self._numbering = numbering
         self._records = recalled
         self._recalled = 0  # the columns of the record that was picked, for as long as reads agree
+        self._usual = 0  # the columns that every record has, which are wanted until data is read
         self._pruning = Pruning(scan, filter_aware)
         self._seen: dict[Step, int] = {}  # the columns read in each recent visit
         self._unit_runs = Runs()
@@ -80,6 +83,14 @@ class Learner:
         if not self.streamed:
             self._pruning.judge(LearnedColumns(self._numbering, self.columns))
         self._revise()
+
+    def footer_loaded(self, file: File) -> None:
+        """The history may start the query in the first file that was opened, before any data is read."""
+        if self._records and file.layout is not None and file.opening.serial == 0 and not self.scan.visited:
+            self._numbering.of_table(file.layout.schema, 0)
+            self._usual = reduce(and_, (self._numbering.of_keys(each.columns) for each in self._records))
+            if self._usual:
+                self.scan.expect_in(file)
 
     def read_since(self, step: Step) -> int:
         """The columns that were read in the visits after this one."""
@@ -141,7 +152,7 @@ class Learner:
         self._point = cursors.visits == 1 and (step.unit > 0 or file.opening.serial > 0) and not self.streamed
         if self._learning:
             visits, seconds = cursors.visits - self._grown[0], now - self._grown[1]
-            self._learning = visits < tuning.YOUNG_VISITS and seconds < scan.limits.pace.latency / 2
+            self._learning = visits < tuning.YOUNG_VISITS and seconds < scan.pace.latency / 2
         if self.streamed:
             return
         self._pruning.visited(step)
@@ -153,12 +164,12 @@ class Learner:
 
     def _revise(self) -> None:
         old, files = self.scan.query, self.order.files
-        confidence = self._confidence()
+        confidence, known = self._confidence(), self.columns or self._usual
         columns: Columns | None = old.columns
         if self.streamed:
             columns = EVERY_COLUMN
-        elif self.columns != (columns.columns if isinstance(columns, LearnedColumns) else 0):
-            columns = LearnedColumns(self._numbering, self.columns) if self.columns else None
+        elif known != (columns.columns if isinstance(columns, LearnedColumns) else 0):
+            columns = LearnedColumns(self._numbering, known) if known else None
         tail = _STREAMED if self.streamed else self._tail
         if self._small_files and confidence is Confidence.FULL_SCAN:
             tail = Tail(tail.length, tuning.SMALL_FILE)
@@ -170,7 +181,7 @@ class Learner:
     def _confidence(self) -> Confidence:
         cursors, files = self.scan.units.cursors, self.order.files
         if not self.columns and not self.streamed:
-            return Confidence.NONE
+            return Confidence.LIKELY if self._usual else Confidence.NONE
         if self._point:
             return Confidence.POINT
         if self._learning and not self.streamed:

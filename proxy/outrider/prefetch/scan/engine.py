@@ -1,10 +1,12 @@
 """A scan: one query's way through one table. Visits and parsed footers go in, and orders come out."""
 
+import sys
 from collections import deque
 from dataclasses import dataclass
 
 from outrider.origin.pace import Pace
 from outrider.prefetch import tuning
+from outrider.prefetch.backoff import Backoff
 from outrider.prefetch.query import Confidence, Query
 from outrider.prefetch.scan import selection
 from outrider.prefetch.scan.cursors import MAX_LAG
@@ -12,6 +14,7 @@ from outrider.prefetch.scan.file import OPENING, File, Footer, MetFiles, Order, 
 from outrider.prefetch.scan.ledger import Ledger
 from outrider.prefetch.scan.openings import Openings
 from outrider.prefetch.scan.units import Units
+from outrider.prefetch.scan.wholes import Wholes
 from outrider.prefetch.scan.window import Window
 from outrider.s3.names import Name
 
@@ -23,28 +26,34 @@ class Limits:
     bytes_ahead: int
     units_ahead: int
     ledger: Ledger
-    pace: Pace
-
-    @property
-    def stale_after(self) -> float:
-        return max(tuning.MIN_STALE_SECONDS, tuning.STALE_TRIPS * self.pace.latency)
+    backoff: Backoff
+    fetch_whole: bool
 
 
 class Scan:
-    def __init__(self, query: Query, limits: Limits) -> None:
+    def __init__(self, query: Query, limits: Limits, pace: Pace) -> None:
+        self.pace = pace
         self.query = query
         self.limits = limits
         self.met = met = MetFiles(limits.units_ahead)
-        self.window = window = Window(limits.ledger, limits.bytes_ahead, limits.pace)
+        self.window = window = Window(limits.ledger, limits.bytes_ahead, pace, limits.backoff)
+        self.wholes = Wholes(limits.ledger, pace)
         self.openings = Openings(query, met, window)
         self.units = Units(query, met, window, self.openings, limits.units_ahead)
         self.visited: deque[Step] = deque(maxlen=tuning.COLUMN_VISITS + MAX_LAG)  # the latest units
         self.closed = False
+        self.losing = False  # prefetch has been, on this table
+        self._reads = self._orders = 0
         self.urgent = True
+        self._held_back = False  # the last plan ran out of requests
         self._planned_at = 0, 0  # the visits to files and to units
         self._reading_data = False  # the file before the latest was read, and not only opened
         self._empty_plans = 0  # lately, each after a new visit
         self._unplanned = 0  # reads since the last plan
+
+    @property
+    def stale_after(self) -> float:
+        return max(tuning.MIN_STALE_SECONDS, tuning.STALE_TRIPS * self.pace.latency)
 
     def revise(self, query: Query) -> None:
         old, self.query = self.query, query
@@ -78,6 +87,7 @@ class Scan:
 
     def replan(self) -> None:
         """Orders were dropped, so give them again."""
+        self._orders = 0
         for step in self.openings.cursors.upcoming():
             step.asked = 0
             if step.file.footer is not None and not step.file.footer.etag:
@@ -92,6 +102,7 @@ class Scan:
     def open(self, file: File, now: float) -> bool:
         """Note that the engine is in a file. True if it has just come."""
         self._unplanned += 1
+        self._reads += 1
         if not self.openings.visit(file, now):
             return False
         self._reading_data = (
@@ -145,7 +156,13 @@ class Scan:
     @property
     def due(self) -> bool:
         """Whether to plan now. A scan that is well ahead plans in batches."""
-        if self.urgent or self.openings.needed or self.query.confidence is Confidence.STATED:
+        if (
+            self.urgent
+            or self._held_back
+            or self.wholes.pending
+            or self.openings.needed
+            or self.query.confidence is Confidence.STATED
+        ):
             return True
         units, files = self.units.cursors, self.openings.cursors
         leading = units if self._reading_data else files
@@ -160,23 +177,42 @@ class Scan:
         moved, self._planned_at = visits != self._planned_at, visits
         orders: list[Order] = []
         self.window.update(self.query, now)
+        allowed = min(slots, self._requests_allowed(*visits))
         for _ in range(2):
-            self.units.plan(orders, slots)
-            self.openings.plan_needed(orders, slots)
-            if not self.openings.plan(orders, slots):
+            self.units.plan(orders, allowed)
+            self.openings.plan_needed(orders, allowed)
+            if not self.openings.plan(orders, allowed):
                 break
+        self._orders += len(orders)
+        self._held_back = len(orders) >= allowed
+        if self.wholes.asked:
+            self.wholes.plan(orders, slots, now)
         self.urgent = len(orders) == slots or self.units.searching
         empty = self._empty_plans // 2 if orders else self._empty_plans + moved
         self._empty_plans, self._unplanned = min(empty, tuning.MAX_EMPTY_PLANS), 0
         return orders
 
+    def _requests_allowed(self, files: int, units: int) -> int:
+        if self.losing and max(files, units) < tuning.LOSING_VISITS:
+            return 0
+        if (
+            units < tuning.SHORT_UNITS
+            and files < tuning.SHORT_FILES
+            and self.query.confidence < Confidence.STATED
+        ):
+            return max(0, tuning.SHORT_REQUESTS + self._reads - self._orders)
+        return sys.maxsize
+
     def sweep(self, now: float) -> None:
         for cursors in (self.openings.cursors, self.units.cursors):
-            cursors.sweep(now, self.limits.stale_after)
+            cursors.sweep(now, self.stale_after)
         self.window.refund(older_than=tuning.MAX_SWEEPS)
+        self.wholes.account.refund(older_than=tuning.MAX_METADATA_SWEEPS)
+        self.wholes.check(now)
 
     def close(self) -> None:
         self.closed = True
         self.openings.cursors.close()
         self.units.cursors.close()
         self.window.refund()
+        self.wholes.account.refund()

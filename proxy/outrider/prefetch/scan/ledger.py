@@ -7,6 +7,7 @@ charge comes back exactly once. No I/O and no clock.
 
 from collections.abc import Callable
 
+from outrider.cache.ahead import AheadBytes
 from outrider.cache.extents import Extent
 from outrider.metrics import Metrics
 
@@ -18,13 +19,8 @@ class Ledger:
         self.limit = limit
         self.held = 0
         self.give_up = give_up
-        self.fetched = metrics.counter("outrider_prefetch_fetched_bytes_total", "Bytes prefetched.")
-        self.consumed = metrics.counter(
-            "outrider_prefetch_consumed_bytes_total", "Prefetched bytes that were delivered to a client."
-        )
-        self.wasted = metrics.counter(
-            "outrider_prefetch_wasted_bytes_total", "Prefetched bytes that were given up unread."
-        )
+        ahead = AheadBytes(metrics)
+        self.fetched, self.consumed, self.wasted = ahead.fetched, ahead.consumed, ahead.wasted
         metrics.gauge(
             "outrider_prefetch_held_bytes", "Prefetched bytes in flight or unread.", lambda: self.held
         )
@@ -106,6 +102,8 @@ class Ticket:
     def landed(self, extent: Extent) -> None:
         self.account.fetched += extent.end - extent.start
         self.account.ledger.fetched.value += extent.end - extent.start
+        if self.refunded and extent in self._unread:
+            self._count_waste(extent)
 
     def wanted(self, extent: Extent) -> None:
         if extent in self._unread:
@@ -125,9 +123,12 @@ class Ticket:
             self._unread.remove(extent)
             if not extent.ready:
                 self.account.claimed -= extent.end - extent.start
+                if self.refunded:
+                    self.account.lost -= extent.end - extent.start
             if not self.refunded:
                 self._hold(extent.start - extent.end)
                 if extent.ready:
+                    self.account.lost += extent.end - extent.start
                     self._count_waste(extent)
 
     def _hold(self, count: int) -> None:
@@ -148,10 +149,11 @@ class Ticket:
 
     def _waste(self, extent: Extent) -> None:
         self._hold(extent.start - extent.end)
-        self._count_waste(extent)
+        self.account.lost += extent.end - extent.start
+        if extent.ready:
+            self._count_waste(extent)
         self.account.ledger.give_up(extent)
 
     def _count_waste(self, extent: Extent) -> None:
         self.account.wasted += extent.end - extent.start
-        self.account.lost += extent.end - extent.start
         self.account.ledger.wasted.value += extent.end - extent.start

@@ -8,12 +8,14 @@ has its whole window from the start.
 
 from outrider.origin.pace import MAX_PART, Pace
 from outrider.prefetch import tuning
+from outrider.prefetch.backoff import Backoff
 from outrider.prefetch.query import Confidence, Query
 from outrider.prefetch.scan.ledger import Account, Ledger
 
 
 class Window:
-    def __init__(self, ledger: Ledger, limit: int, pace: Pace) -> None:
+    def __init__(self, ledger: Ledger, limit: int, pace: Pace, backoff: Backoff) -> None:
+        self._backoff = backoff
         self.tails = Account(ledger)
         self.data = Account(ledger)
         self.step_bytes = 0  # what the cursors need to be one step ahead
@@ -52,14 +54,15 @@ class Window:
             rate = (self.demand - self._rate_demand) / (now - self._rate_since)
             self._rate = max(rate, (self._rate + rate) / 2)
             self._rate_since, self._rate_demand = now, self.demand
-        trip = pace.latency + pace.part / pace.bandwidth
         target = max(
-            tuning.MIN_WINDOW_TARGET, int(tuning.TRIPS_AHEAD * self._rate * trip), 2 * self.step_bytes
+            tuning.MIN_WINDOW_TARGET, int(tuning.TRIPS_AHEAD * self._rate * pace.trip), 2 * self.step_bytes
         )
         balance = self.demand + 2 * (tails.used + data.used) - 4 * (tails.lost + data.lost)
         self._earned = max(tuning.MIN_WINDOW, min(self._earned + balance - self._balance, target))
         self._balance = balance
-        self.size = min(self._earned, self._limit) >> pace.throttle(now)
+        self.size = min(self._earned, self._limit) // (
+            tuning.THROTTLED_WINDOW if pace.throttle.active(now) else 1
+        )
 
     def allows(self, account: Account, count: int, certain: bool = False) -> bool:
         """Whether `count` more bytes may be charged. A `certain` fetch is no gamble."""
@@ -75,12 +78,14 @@ class Window:
             return False
         if stated:
             return True
-        risk = 0
+        risk, careful = 0, self._backoff.short_of_cpu
         for each, confidence in ((tails, query.files.confidence), (data, query.confidence)):
             read = self.demand if each is data else each.used
             full = (
                 confidence is Confidence.FULL_SCAN
+                and not careful
                 and each.at_risk - each.held <= read * tuning.FULL_SCAN_LOSS
             )
             risk += max(0, each.at_risk + count * (each is account) - full * tuning.FULL_SCAN_RISK * read)
-        return risk <= tuning.BASE_ALLOWANCE + tuning.ALLOWANCE_SHARE * self.demand
+        base = min(tuning.BASE_ALLOWANCE, tuning.ALLOWANCE_TRIPS * self._pace.latency * self._pace.link.rate)
+        return risk <= (base + tuning.ALLOWANCE_SHARE * self.demand) / (1 + careful)

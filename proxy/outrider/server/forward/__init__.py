@@ -2,9 +2,10 @@
 
 from aiohttp import web
 
+from outrider.cache.listings import Listings
 from outrider.config import Settings
 from outrider.metrics import Metrics
-from outrider.origin.exchange import Exchanges
+from outrider.origin.pool import ConnectionPool
 from outrider.origin.upstream import Upstream
 from outrider.policy import Policy
 from outrider.s3.requests import S3Request
@@ -13,6 +14,9 @@ from outrider.server.forward.changes import ChangeListener
 from outrider.server.forward.reads import ForwardedRead
 from outrider.server.forward.shared import Forwarding
 from outrider.server.forward.writes import ForwardedWrite
+
+# For writes: under the 5 s after which the quickest common servers hang up, which would fail one.
+_IDLE_SECONDS, _MAX_IDLE = 4.0, 64
 
 
 class Forwarder:
@@ -23,19 +27,18 @@ class Forwarder:
         policy: Policy,
         metrics: Metrics,
         changes: ChangeListener,
+        listings: Listings,
     ) -> None:
-        self._shared = Forwarding(settings, upstream, metrics, changes)
-        self._policy = policy
+        self._shared = Forwarding(settings, upstream, policy, metrics, changes, listings)
         # Apart, so that a write never inherits a connection that the origin closed after a failed read.
-        self._reads = Exchanges(settings.origin_timeout)
-        self._writes = Exchanges(settings.origin_timeout)
+        self._reads = upstream.connections
+        self._writes = ConnectionPool(settings.origin_timeout, _IDLE_SECONDS, _MAX_IDLE)
 
-    def close(self) -> None:
-        self._reads.close()
-        self._writes.close()
+    async def close(self) -> None:
+        await self._writes.close()
 
     async def forward(self, http: web.BaseRequest, request: S3Request, grant: Grant) -> web.StreamResponse:
         """Raises S3Error only if nothing has been sent; after that, a failure breaks the connection."""
         if request.method in ("GET", "HEAD", "OPTIONS"):
             return await ForwardedRead(self._shared, self._reads, http, request).run()
-        return await ForwardedWrite(self._shared, self._writes, self._policy, http, request, grant).run()
+        return await ForwardedWrite(self._shared, self._writes, http, request, grant).run()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from outrider.cache.catalog import Catalog
+from outrider.cache.listings import Listings
 from outrider.s3.listings import Page
 from outrider.s3.requests import S3Request
 
@@ -23,18 +24,24 @@ class ChangeListener(Protocol):
 
 
 class CatalogUpdater:
-    def __init__(self, catalog: Catalog, on_listing: Callable[[Page, S3Request], None] | None) -> None:
+    def __init__(
+        self, catalog: Catalog, listings: Listings, on_listing: Callable[[Page, S3Request], None] | None
+    ) -> None:
         self._catalog = catalog
+        self._listings = listings
         self._on_listing = on_listing
 
     def write_began(self, bucket: str, key: str) -> None:
         self._catalog.write_began(bucket, key)
+        self._listings.write_began(bucket, key)
 
     def write_ended(self, bucket: str, key: str, certain: bool) -> None:
         self._catalog.write_ended(bucket, key, certain, time.monotonic())
+        self._listings.write_ended(bucket, time.monotonic())
 
     def bucket_changed(self, bucket: str) -> None:
         self._catalog.drop_prefix(bucket, "", time.monotonic())
+        self._listings.drop(bucket, "", time.monotonic())
 
     def listed(self, page: Page, sent: float, request: S3Request) -> None:
         self._catalog.listed(page, sent)

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Iterable
+from email.utils import formatdate
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from outrider.s3.requests import HOP_BY_HOP
+from outrider.server.connection import Written
 
 # A body up to this size goes out in one packet with its head, and needs no room in the budget.
 SMALL = 64 << 10
@@ -15,42 +17,49 @@ class ClientGone(Exception):
     """The client hung up, or stopped reading for too long."""
 
 
-class Relay(web.StreamResponse):
-    """aiohttp would invent a Content-Type, and drop header bytes that are not UTF-8."""
+class Relay(Written):
+    """Writes its own head: aiohttp would invent a Content-Type, and drop header bytes that are not UTF-8."""
 
     def __init__(
-        self, http: web.BaseRequest, status: int, fields: Iterable[tuple[str, str]], timeout: float
+        self,
+        http: web.BaseRequest,
+        status: int,
+        fields: Iterable[tuple[str, str]],
+        timeout: float,
+        served: str = "fwd=bypass",
     ) -> None:
-        super().__init__(
-            status=status, headers=[field for field in fields if field[0].lower() not in HOP_BY_HOP]
-        )
+        # The client may be waiting to be asked for its body; its next request must not be taken for it.
+        super().__init__(http.keep_alive and http.version == HttpVersion11 and http.content.is_eof())
+        self.set_status(status)
+        self.headers.extend(field for field in fields if field[0].lower() not in HOP_BY_HOP)
         # RFC 9211 lists caches from the origin outwards, so an upstream sidecar's entry comes first.
-        hops = [*self.headers.popall("Cache-Status", ()), "outrider; fwd=bypass"]
+        hops = [*self.headers.popall("Cache-Status", ()), f"outrider; {served}"]
         self.headers["Cache-Status"] = ", ".join(hops)
-        self._typed = "Content-Type" in self.headers
+        self.begun = False
         self._http = http
         self._timeout = timeout
-        self._opening = b""
-        if not http.content.is_eof():
-            # The client may be waiting to be asked for its body; its next request must not be taken for it.
-            self.force_close()
+        self._bodiless = http.method == "HEAD" or status in (204, 304)
 
     async def send_whole(self, body: bytes) -> None:
-        if body or (self._http.method != "HEAD" and self.status not in (204, 304)):
+        if not self._bodiless:
             self.headers["Content-Length"] = str(len(body))
         if len(body) <= SMALL:
-            self._opening, body = body, b""
-        await self.send(body)
+            self._begin(body)
+        else:
+            await self.send(body)
 
     async def send(self, data: bytes) -> None:
+        if not self.begun:
+            self._begin(b"")
         try:
-            if not self.prepared:
-                await self.prepare(self._http)
             if data:
                 async with asyncio.timeout(self._timeout):
-                    await self.write(data)
+                    await self._http.writer.write(data)
         except OSError as error:
             raise ClientGone from error
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        await self._http.writer.write_eof()
 
     def break_off(self) -> None:
         """The only way left to tell a client that a body is not whole."""
@@ -58,14 +67,17 @@ class Relay(web.StreamResponse):
         if self._http.transport is not None:
             self._http.transport.abort()
 
-    async def _write_headers(self) -> None:
-        http = self._http
+    def _begin(self, opening: bytes) -> None:
+        http, headers, self.begun = self._http, self.headers, True
         if http.transport is None or http.transport.is_closing():
-            raise ConnectionResetError
-        if not self._typed:
-            self.headers.popall("Content-Type", None)
-        lines = "".join([f"{name}: {value}\r\n" for name, value in self.headers.items()])
+            raise ClientGone
+        if "Content-Length" not in headers and not self._bodiless and http.version == HttpVersion11:
+            headers["Transfer-Encoding"] = "chunked"
+            http.writer.enable_chunking()
+        if not self.keep_alive:
+            headers["Connection"] = "close"
+        if "Date" not in headers:
+            headers["Date"] = formatdate(usegmt=True)
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         head = f"HTTP/{http.version.major}.{http.version.minor} {self.status} {self.reason}\r\n{lines}\r\n"
-        data = head.encode(errors="surrogateescape") + self._opening
-        http.transport.write(data)
-        http.writer.output_size += len(data)
+        http.transport.write(head.encode(errors="surrogateescape") + opening)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from outrider.cache.listings import Listings
 from outrider.config import Settings
 from outrider.metrics import Metrics
 from outrider.origin.signer import Signed
 from outrider.origin.traffic import Traffic
 from outrider.origin.upstream import Upstream
+from outrider.policy import Policy
 from outrider.s3 import sigv4
 from outrider.s3.requests import HOP_BY_HOP, PRESIGNING, S3Request
 from outrider.server.forward.changes import ChangeListener
@@ -42,11 +44,19 @@ class Room:
 
 class Forwarding:
     def __init__(
-        self, settings: Settings, upstream: Upstream, metrics: Metrics, changes: ChangeListener
+        self,
+        settings: Settings,
+        upstream: Upstream,
+        policy: Policy,
+        metrics: Metrics,
+        changes: ChangeListener,
+        listings: Listings,
     ) -> None:
         self.settings = settings
         self.upstream = upstream
+        self.policy = policy
         self.changes = changes
+        self.listings = listings
         self.free = DOCUMENT_BUDGET
         self.unasked_until = 0.0  # until when uploads go without Expect: 100-continue
         self.traffic = Traffic.of("forward", metrics)

@@ -13,9 +13,9 @@ from collections.abc import Collection
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from outrider.origin.exchange import Exchange, Exchanges
+from outrider.origin.connection import Connection
+from outrider.origin.pool import ConnectionPool
 from outrider.origin.retries import MAX_RESENDS
-from outrider.policy import Policy
 from outrider.s3 import operations
 from outrider.s3.documents import MAX_DOCUMENT, deleted_keys
 from outrider.s3.errors import S3Error, error_code
@@ -38,15 +38,13 @@ class ForwardedWrite:
     def __init__(
         self,
         shared: Forwarding,
-        pool: Exchanges,
-        policy: Policy,
+        pool: ConnectionPool,
         http: web.BaseRequest,
         request: S3Request,
         grant: Grant,
     ) -> None:
         self._shared = shared
         self._pool = pool
-        self._policy = policy
         self._http = http
         self._request = request
         self._payload = Payload(request, grant.seed)
@@ -86,7 +84,7 @@ class ForwardedWrite:
             self._body = await self._receive_whole(room)
             keys = deleted_keys(b"".join(payload.copy))
             for key in keys:
-                check_allowed(self._policy, request.bucket, key)
+                check_allowed(self._shared.policy, request.bucket, key)
             return keys
         if payload.length is not None and payload.length <= SMALL:
             self._body = await self._receive_whole(room)
@@ -123,25 +121,25 @@ class ForwardedWrite:
         shared, request = self._shared, self._request
         asks_first = self._body is None and self._should_ask_first()
         signed = await shared.sign(request, self._framing(asks_first), self._payload.hash)
-        exchange = await self._pool.acquire(signed)
+        connection = await self._pool.acquire(signed)
         try:
             shared.traffic.requests.value += 1
             self._sent = self._body is not None
-            exchange.begin(request.method, signed, self._body or b"")
-            if asks_first and not await exchange.invitation(_INVITATION):
+            connection.begin(request.method, signed.head(request.method) + (self._body or b""))
+            if asks_first and not await connection.invitation(_INVITATION):
                 shared.unasked_until = time.monotonic() + _UNASKED
             if self._body is None:
-                await self._stream(exchange)
-            await exchange.reply(PATIENCE)
-            if exchange.status < 300:
-                await self._relay(exchange, await self._read(exchange))
+                await self._stream(connection)
+            await connection.reply(PATIENCE)
+            if connection.response.status < 300:
+                await self._relay(connection, await self._read(connection))
                 return True
             refusal = b""
-            while not exchange.finished and len(refusal) <= SMALL:
-                refusal += await self._read(exchange)
-            shared.traffic.errors.value += exchange.status >= 500
+            while not connection.finished and len(refusal) <= SMALL:
+                refusal += await self._read(connection)
+            shared.traffic.errors.value += connection.response.status >= 500
             recovered = await shared.upstream.recover(
-                request.bucket, exchange.status, exchange.headers, refusal
+                request.bucket, connection.response.status, connection.response.headers, refusal
             )
             if recovered and may_resend and not self._streamed:
                 return False
@@ -150,11 +148,11 @@ class ForwardedWrite:
                 self._sent = False
                 message = "Outrider has renewed its credentials or this bucket's region. Please retry."
                 raise S3Error(503, "SlowDown", message)
-            await self._relay(exchange, refusal)
+            await self._relay(connection, refusal)
             return True
         finally:
             # MinIO hangs up after refusing a write without saying so, and the next write would be lost.
-            self._pool.release(exchange, reuse=self._sent and exchange.status < 300)
+            self._pool.release(connection, reuse=self._sent and connection.response.status < 300)
 
     def _should_ask_first(self) -> bool:
         """A refusal that comes before the body leaves it whole, to be sent to the right region, say.
@@ -176,9 +174,9 @@ class ForwardedWrite:
             framing["expect"] = "100-continue"
         return framing
 
-    async def _stream(self, exchange: Exchange) -> None:
+    async def _stream(self, connection: Connection) -> None:
         payload = self._payload
-        while not (self._sent or exchange.interrupted):
+        while not (self._sent or connection.interrupted):
             self._streamed = True
             received = await self._receive()
             data = payload.feed(received) if received else payload.finish()
@@ -186,8 +184,8 @@ class ForwardedWrite:
                 data = (b"%x\r\n%b\r\n" % (len(data), data) if data else b"") + (
                     b"" if received else b"0\r\n\r\n"
                 )
-            self._sent = not received and not exchange.interrupted
-            await exchange.send(data, PATIENCE)
+            self._sent = not received and not connection.interrupted
+            await connection.send(data, PATIENCE)
 
     async def _receive_whole(self, room: Room) -> bytes:
         pieces, size = [], 0
@@ -217,22 +215,27 @@ class ForwardedWrite:
                 400, "IncompleteBody", "The body ended early, or its HTTP framing is broken."
             ) from None
 
-    async def _read(self, exchange: Exchange) -> bytes:
-        data = await exchange.read(PATIENCE)
+    async def _read(self, connection: Connection) -> bytes:
+        data = await connection.read(PATIENCE)
         self._shared.traffic.received.value += len(data)
         return data
 
-    async def _relay(self, exchange: Exchange, data: bytes) -> None:
+    async def _relay(self, connection: Connection, data: bytes) -> None:
         """Stream the reply, since a slow copy or completion sends spaces to keep its client waiting."""
-        reply = Relay(self._http, exchange.status, exchange.fields, self._shared.settings.client_timeout)
+        reply = Relay(
+            self._http,
+            connection.response.status,
+            connection.response.lines,
+            self._shared.settings.client_timeout,
+        )
         self._reply = reply
-        failed = exchange.status >= 500
-        if 400 <= exchange.status < 500 and not self._request.key:
+        failed = connection.response.status >= 500
+        if 400 <= connection.response.status < 500 and not self._request.key:
             self._bucket_wide = False
-        while not exchange.finished:
-            failed = failed or (exchange.status < 300 and bool(error_code(data)))
+        while not connection.finished:
+            failed = failed or (connection.response.status < 300 and bool(error_code(data)))
             await reply.send(data)
-            data = await self._read(exchange)
-        failed = failed or (exchange.status < 300 and bool(error_code(data)))
+            data = await self._read(connection)
+        failed = failed or (connection.response.status < 300 and bool(error_code(data)))
         self._end(certain=not (failed and self._sent))
-        await (reply.send(data) if reply.prepared else reply.send_whole(data))
+        await (reply.send(data) if reply.begun else reply.send_whole(data))

@@ -115,6 +115,7 @@ async function refresh(shown) {
       shown = text;
       show("upstream", `in front of ${status.upstream}`);
       show("tiles", ...tiles(status));
+      show("backoff", ...status.prefetch.backoff.map((reason) => element("p", {}, reason)));
       show("scans", ...(status.scans.length ? status.scans.map(scan) : [quiet("No scan is running. Start a query.")]));
     }
   } catch (error) {
