@@ -111,7 +111,8 @@ asyncio.run(main())
     assert (result.stdout, result.stderr) == ("True False\n", "")
 
 
-def test_the_parser_imports_only_formats():
+def test_the_parser_imports_only_formats_and_ranges():
     script = "import sys, outrider.formats.child as child; child._jobs(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {name.split(".")[1] for name in modules if name.startswith("outrider.")} == {"formats"}
+    others = {name for name in modules if name.startswith("outrider.") and ".formats" not in name}
+    assert others == {"outrider.s3", "outrider.s3.ranges"}

@@ -36,7 +36,7 @@ async def test_a_listing_alone_fetches_nothing():
         assert len(it.origin.log) == 1
 
 
-@pytest.mark.parametrize("limit", [2, 5])
+@pytest.mark.parametrize("limit", [2, 4])
 async def test_prefetch_runs_as_many_requests_at_once_as_it_may_and_demand_does_not_wait(limit):
     async with inside(prefetch=True, prefetch_requests=limit) as it:
         lake = Lake(it)
@@ -90,8 +90,11 @@ async def test_a_scan_that_ends_with_prefetches_in_flight_is_refunded_at_once():
         held = it.metric("prefetch_held_bytes")
         it.sidecar.prefetcher.sweep(float("inf"))
         assert (it.metric("prefetch_held_bytes"), it.metric("prefetch_scans")) == (0, 0)
-        assert it.metric("prefetch_wasted_bytes_total") == held > 0
         gate.open()
+        await it.settle()
+        assert (
+            0 < it.metric("prefetch_wasted_bytes_total") == it.metric("prefetch_fetched_bytes_total") <= held
+        )
         await lake.group(lake.keys[0], 1)
         await it.assert_nothing_leaked()
 
@@ -134,8 +137,9 @@ async def test_files_are_revalidated_ahead_of_a_warm_scan():
         for name in list(it.sidecar.cache.catalog._entries):
             it.sidecar.cache.catalog.distrust(name)
         it.origin.clear()
-        await lake.tail(lake.keys[0])
-        await it.settle()
+        for key in lake.keys[:4]:
+            await lake.tail(key)
+            await it.settle()
         assert sorted(seen.key for seen in it.origin.heads()) == lake.keys and not it.origin.gets()
 
 

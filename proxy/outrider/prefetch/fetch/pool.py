@@ -202,7 +202,7 @@ class Pool:
         return self._limit - sum(count for bucket, count in self._busy.items() if bucket not in self._silent)
 
     async def _take(self, bucket: str, from_origin: bool) -> None:
-        while self._spare <= 0 and bucket not in self._silent:
+        while self._spare <= 0:
             waiter = asyncio.get_running_loop().create_future()
             self._waiting.append(waiter)
             await waiter

@@ -62,6 +62,8 @@ class Learner:
             self._least_read, changed = touch.end - touch.start, True
         if not file.opening.visited:
             self._opened(file)
+            if self.order.files.confidence <= Confidence.GUESSED:
+                self._unit_runs.task_began(now - tuning.TOGETHER_TRIPS * scan.pace.latency)
             self._revise()
         scan.open(file, now)
         if touch.layout is not None:
@@ -147,7 +149,7 @@ class Learner:
         scan, file, cursors = self.scan, step.file, self.scan.units.cursors
         following = file.units.get(step.unit + 1)
         cut = step.unit + 1 < layout.units and not (following and following.visited)
-        step.run = self._unit_runs.step(file, step.unit, cut)
+        step.run = self._unit_runs.step(file, step.unit, cut, now)
         # A query that starts anywhere but at the start may be after one unit.
         self._point = cursors.visits == 1 and (step.unit > 0 or file.opening.serial > 0) and not self.streamed
         if self._learning:

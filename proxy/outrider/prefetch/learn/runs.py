@@ -11,10 +11,11 @@ _MAX_RUNS = 128
 
 
 class _Run:
-    __slots__ = ("cut", "first", "last", "moves")
+    __slots__ = ("cut", "first", "last", "moved_at", "moves")
 
     def __init__(self, place: int) -> None:
         self.first = self.last = place
+        self.moved_at = 0.0
         self.cut = False  # if it stops here, it leaves something unread
         self.moves: deque[int] = deque(maxlen=tuning.RUN_OVERTAKEN)
 
@@ -38,7 +39,7 @@ class Runs:
         """The length of recent runs, once this many have ended, and otherwise 0."""
         return self._limit if self._count >= evidence else 0
 
-    def step(self, lane: Hashable, place: int, cut: bool) -> int:
+    def step(self, lane: Hashable, place: int, cut: bool, now: float = 0) -> int:
         """Note a visit, and return its place in its run. `cut` says that the next place is there, unread."""
         self._steps += 1
         for offset in self._offsets:
@@ -49,16 +50,33 @@ class Runs:
             run.last, run.cut = place, cut
         run.first = min(run.first, place)
         run.moves.append(self._steps)
+        run.moved_at = now
         self._runs[lane, run.last] = run
         if len(self._runs) > _MAX_RUNS:
             del self._runs[next(iter(self._runs))]
         self._moving.pop(run, None)
         self._moving[run] = None
         if self._note_ends(run):
-            lengths = [each.length for each in self._ended] or [0]
-            middle = median_low(lengths)
-            self._limit = max((each for each in lengths if each < tuning.DOUBLE_RUN * middle), default=0)
+            self._measure()
         return place - run.first + 1
+
+    def task_began(self, quiet_since: float) -> None:
+        """So another has ended: the stalest, if that has been quiet."""
+        stalest = next(iter(self._moving), None)
+        if stalest is not None and stalest.moved_at < quiet_since and self._end(stalest):
+            self._measure()
+
+    def _measure(self) -> None:
+        lengths = [each.length for each in self._ended] or [0]
+        middle = median_low(lengths)
+        self._limit = max((each for each in lengths if each < tuning.DOUBLE_RUN * middle), default=0)
+
+    def _end(self, run: _Run) -> bool:
+        del self._moving[run]
+        if run.cut:
+            self._ended.append(run)
+            self._count += 1
+        return run.cut
 
     def _note_ends(self, moved: _Run) -> bool:
         """True if the runs that count as ended have changed."""
@@ -72,8 +90,5 @@ class Runs:
         overtaken = moved.moves[0] if len(moved.moves) == tuning.RUN_OVERTAKEN else 0
         since = max(overtaken, self._steps - tuning.RUN_ABANDONED)
         while (stalest := next(iter(self._moving))).moves[-1] < since:
-            del self._moving[stalest]
-            if stalest.cut:
-                self._ended.append(stalest)
-                self._count, changed = self._count + 1, True
+            changed |= self._end(stalest)
         return changed
