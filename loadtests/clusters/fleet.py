@@ -34,8 +34,8 @@ from tests.support.environment import scrub
 ENGINES = ("spark", "trino", "ray", "dask")
 # `analytics` is Spark reading directly, through AWS's Analytics Accelerator.
 ARMS = ("direct", "ceiling", "analytics", "baseline", "cold")
-# Runs at no latency that come before the first round, for a JVM's compiler.
-REHEARSALS = 3
+# The query runs at no latency for this long before the first round, for a JVM's compiler.
+REHEARSAL_SECONDS = {"spark": 15, "trino": 30}
 
 
 def parse_options() -> argparse.Namespace:
@@ -106,13 +106,23 @@ def run(cluster, ports: list[int], table: Table, variant: str, arm: str, options
         }
 
 
+def rehearse(cluster, ports: list[int], table: Table, variant: str, seconds: float) -> None:
+    with contextlib.ExitStack() as stack:
+        for port in ports:
+            stack.enter_context(Store(DATA, INSTANT, port))
+        cluster.reset(variant)
+        deadline = time.monotonic() + seconds
+        cluster.sums(table)
+        while time.monotonic() < deadline:
+            cluster.sums(table)
+
+
 def measure(cluster, ports: list[int], table: Table, variant: str, options) -> list[str]:
     name = " ".join([options.engine, table.name, *([] if variant == "default" else [variant])])
     right, runs = expected(table), defaultdict(list)
     absent = {"baseline": not options.baseline, "analytics": variant != "vectored"}
     arms = [arm for arm in options.arms if not absent.get(arm)]
-    for _ in range(REHEARSALS if options.engine in ("spark", "trino") else 1):
-        run(cluster, ports, table, variant, "ceiling", options)
+    rehearse(cluster, ports, table, variant, REHEARSAL_SECONDS.get(options.engine, 0))
     for number in range(options.rounds):
         for arm in arms[number % len(arms) :] + arms[: number % len(arms)]:
             runs[arm].append(result := run(cluster, ports, table, variant, arm, options))
