@@ -66,7 +66,7 @@ async def test_a_hang_up_stops_the_fills_and_every_unread_byte_is_counted():
         first = it.origin.hold(at="body", after=5000, where=lambda seen: seen.span[0] == 0)
         _, writer = await it.connect("k")
         link = it.sidecar.upstream.limiter("b").pace.link
-        await until(lambda: link.received.value == MiB + 12_000)
+        await until(lambda: link.received == MiB + 12_000)
         writer.transport.abort()
         await it.settle()
         assert (gate.hits, first.hits, it.metric("origin_bytes_total")) == (1, 1, MiB + 12_000)

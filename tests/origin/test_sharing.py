@@ -18,7 +18,7 @@ def carry(link, now, bodies, rate, seconds=0.2):
     for _ in range(bodies):
         link.body_began(now)
     for _ in range(round(seconds / 0.01)):
-        link.received.value += int(rate / 100)
+        link.received += int(rate / 100)
         link.update(now := now + 0.01)
     for _ in range(bodies):
         link.body_ended(now)

@@ -52,7 +52,7 @@ async def test_a_fill_that_is_dropped_never_writes_to_memory_that_is_used_again(
         other = it.put("other", noise(6 * MiB, 1))
         gate = it.origin.hold(at="body", after=500_000, key="k")
         _, writer = await it.connect("k")
-        await until(lambda: it.sidecar.upstream.limiter("b").pace.link.received.value == 500_000)
+        await until(lambda: it.sidecar.upstream.limiter("b").pace.link.received == 500_000)
         writer.transport.abort()
         await until(lambda: not it.sidecar.cache.ram.filling)
         assert await it.read("other") == other

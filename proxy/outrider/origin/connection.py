@@ -15,7 +15,7 @@ from typing import Protocol
 
 import httptools
 
-from outrider.metrics import Counter
+from outrider.origin.link import Link
 from outrider.origin.stream import Stream
 
 # S3 allows 8 KiB of metadata, and other stores more. An error's body is a few hundred bytes.
@@ -65,7 +65,7 @@ class Connection:
     def __init__(self, stream: Stream, scratch: Callable[[], memoryview]) -> None:
         self.stream = stream
         self.was_idle = False  # so the origin may have closed it just as it was used
-        self.tally = Counter()  # also counts the bytes that go to a sink
+        self._link: Link | None = None
         self._scratch = scratch
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
@@ -150,11 +150,21 @@ class Connection:
                     raise
         return self.response
 
+    def measure(self, link: Link) -> None:
+        """Tell a link of the body that is about to come."""
+        self._link = link
+        link.body_began(time.monotonic())
+
     def abort(self, error: Exception | None = None) -> None:
         self.stream.close()
-        self._sink = self._space = self._accept = None
+        self._release_sink()
         self._error = self._error or error or BrokenResponseError("the connection was closed")
         self._wake()
+
+    def _release_sink(self) -> None:
+        if self._link is not None:
+            self._link.body_ended(time.monotonic())
+        self._sink = self._space = self._accept = self._link = None
 
     async def _wait(self, timeout: float) -> None:
         if self._error:
@@ -302,7 +312,8 @@ class Connection:
     def _advance(self, count: int) -> None:
         assert self._sink is not None
         self.received += count
-        self.tally.value += count
+        if self._link is not None:
+            self._link.received += count
         self._sink.filled(count)
         self._space = self._sink.space()
         if self._remaining is not None:
@@ -313,7 +324,7 @@ class Connection:
     def _finish(self, early: bool = False) -> None:
         """`early`: the rest of the body is not wanted."""
         self._complete = True
-        self._sink = self._space = self._accept = None
+        self._release_sink()
         if early or not self._keep_alive:
             self.stream.close()
         self._wake()

@@ -8,8 +8,6 @@ rises when the store or this machine is busy.
 from collections.abc import Callable
 from math import inf
 
-from outrider.metrics import Counter
-
 # One connection to S3. A store that is faster than this is taken to be as fast.
 _CONNECTION_RATE = 80e6
 # Bodies are judged over this long, and a lone one once it has run for the second figure.
@@ -35,7 +33,7 @@ class Link:
         self.connection_rate = _CONNECTION_RATE
         self.full = False  # in the last interval
         self.held_back = False  # a request had to wait in this one
-        self.received = Counter()
+        self.received = 0
         self.bodies = 0
         self._now = self._since = self._full_at = 0.0
         self._counted = self._counted_since = 0.0
@@ -50,8 +48,8 @@ class Link:
         self.bodies -= 1
 
     def update(self, now: float) -> None:
-        seconds, count = now - self._now, self.received.value - self._counted
-        self._now, self._counted = now, self.received.value
+        seconds, count = now - self._now, self.received - self._counted
+        self._now, self._counted = now, self.received
         self._body_seconds += self.bodies * seconds
         if self.bodies == 1:
             self._lone_seconds += seconds

@@ -139,7 +139,6 @@ class Race:
         now, pace = time.monotonic(), limiter.pace
         self.received, limiter.heard_at = connection.received, now
         self._track.seconds.observe(waited)
-        pace.link.body_ended(now)
         if self._method == "GET" and self._transfer.name.path:
             pace.answered(waited)
             pace.transferred(connection.received, now - self._answered)
@@ -147,11 +146,11 @@ class Race:
     def _accept(self, connection: Connection) -> Sink | None:
         self._winner = connection
         self._answered = self._claim.limiter.heard_at = time.monotonic()
-        link = self._claim.limiter.pace.link
-        link.body_began(self._answered)
-        connection.tally = link.received
         for runner in self._runners:
             if runner is not connection:
                 runner.abort(_OutrunError())
         response = connection.response
-        return self._transfer.accept(response) if response.status < 300 else None
+        sink = self._transfer.accept(response) if response.status < 300 else None
+        if sink is not None:
+            connection.measure(self._claim.limiter.pace.link)
+        return sink

@@ -96,15 +96,18 @@ class Prefetcher:
             if not self._tables.listed(page, request):
                 self._router.listed(page, request.client, time.monotonic())
 
-    def arrived(self, read: Read, now: float) -> ByteRange | None:
+    def tail_for(self, read: Read) -> ByteRange | None:
+        with self._failures:
+            if not self.jobs.expects(read.name):
+                return self._router.tail_for(read)
+        return None
+
+    def arrived(self, read: Read, now: float) -> None:
         with self._failures:
             if not (self._tables.read(read) or self.jobs.expects(read.name)):
-                tail = self._router.tail_for(read)
                 for active in self._router.arrived(read, now):
                     if not active.cold:
                         self._check_held(active, read.name)
-                return tail
-        return None
 
     def reading(self, read: Read, version: Version, start: int, end: int, missed: bool, now: float) -> None:
         with self._failures:

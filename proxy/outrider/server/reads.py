@@ -37,8 +37,11 @@ _MAX_RESTARTS = 2
 class Observer(Protocol):
     """Hears of reads. It never raises."""
 
-    def arrived(self, read: Read, now: float) -> ByteRange | None:
-        """A read has come for a key whose version is not known yet. It may be opened with the range given."""
+    def tail_for(self, read: Read) -> ByteRange | None:
+        """A range to open this read's key with, which holds what it asks for and what will follow."""
+
+    def arrived(self, read: Read, now: float) -> None:
+        """A read has come for a key whose version is not known yet."""
 
     def reading(self, read: Read, version: Version, start: int, end: int, missed: bool, now: float) -> None:
         """A read is being served, or the last stretch of a long one. A HEAD has an empty range."""
@@ -114,11 +117,13 @@ class Reply:
         if version is None or (read.checksums and read.range is None and version.checksums is None):
             self.served = heads.STALE if cache.catalog.last_known(read.name) else heads.MISS
             question = self._question()
-            tail = path.observer.arrived(read, self.arrival) if path.observer is not None else None
+            tail = path.observer.tail_for(read) if path.observer is not None else None
             if tail is not None and read.conditions is None and not question.checksums:
                 # One GET answers this request, and brings what the client will ask for next.
                 question = Question(read.carried, True, tail)
             self._lookup = cache.look_up(read.name, question)
+            if path.observer is not None:  # once the request has left
+                asyncio.get_running_loop().call_soon(path.observer.arrived, read, self.arrival)
             return False
         self._bind(version)
         if self.forward:
@@ -186,6 +191,7 @@ class Reply:
         if isinstance(found, Version):
             self._bind(found)
             if not self.forward:
+                self._send()
                 self._observe(time.monotonic())
         elif isinstance(found, Response) and read.conditions is None:
             self.status, self.served = found.status, heads.MISS
