@@ -73,4 +73,5 @@ class Workload:
     bound: Bound = FULL_SCAN
     speedup: float | None = None  # A target of its own for cold against direct.
     tags: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()  # For the sidecar.
     earlier: Query | None = None  # Run through a sidecar that then stops, and leaves its cache directory.

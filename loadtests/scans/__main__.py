@@ -31,7 +31,10 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m loadtests.scans", description=__doc__)
     add = parser.add_argument
     add(
-        "workloads", nargs="*", metavar="PATTERN", help="regular expressions on workload names (default: all)"
+        "workloads",
+        nargs="*",
+        metavar="PATTERN",
+        help="regular expressions on names, or groups (default: all)",
     )
     add("--suite", choices=SUITES, default="main")
     add(
@@ -190,7 +193,11 @@ def load_into_page_cache(workloads: list[Workload]) -> None:
 def main() -> int:
     options = parse_options()
     suite = importlib.import_module(SUITES[options.suite]).WORKLOADS
-    workloads = [one for one in suite if re.search("|".join(options.workloads), one.name)]
+    workloads = [
+        one
+        for one in suite
+        if re.search("|".join(options.workloads), one.name) or set(options.workloads) & set(one.tags)
+    ]
     if options.list or not workloads:
         print("\n".join(workload.name for workload in suite))
         return 0 if options.list else "No workload's name matches; the names are above."

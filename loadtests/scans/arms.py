@@ -37,7 +37,7 @@ class Bench:
                 if arm in FILLED_BY:
                     proxies[arm] = proxies[FILLED_BY[arm]]
                 elif arm not in ("direct", "ceiling"):
-                    flags = self._earlier_flags(workload, arm, stack)
+                    flags = [*workload.flags, *self._earlier_flags(workload, arm, stack)]
                     proxies[arm] = stack.enter_context(contextlib.closing(self._proxy(arm, flags)))
                 url = proxies[arm].url if arm in proxies else self.store.url
                 engines[arm] = [

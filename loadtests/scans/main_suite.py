@@ -1,5 +1,8 @@
 """The main suite: five readers over five shapes of table."""
 
+import re
+from dataclasses import replace
+
 from loadtests.harness.datasets import BIG, CSV, SMALL, TPCH, WIDE
 from loadtests.harness.workload import BUCKET, SELECTIVE, Query, Workload
 
@@ -58,7 +61,7 @@ def _csv(engine):
 _JOIN = sql("duckdb", Q12, orders="tpch/orders", lineitem="tpch/lineitem")
 _POINT = sql("duckdb", POINT, wide="wide")
 
-WORKLOADS = (
+_ALL = (
     _q6("duckdb", TPCH, speedup=5),
     Workload("duckdb tpch q12", (TPCH,), (_JOIN,), tags=("parquet",)),
     _q6("duckdb", BIG),
@@ -78,4 +81,9 @@ WORKLOADS = (
     _q6("loop", BIG),
     _q6("loop", SMALL, speedup=10),
     _wide("loop"),
+)
+# The engines' own scans of the three tables with few files. These are run under more conditions.
+_CORE = re.compile(r"(?!loop).* (tpch q\d+|big q6|wide)")
+WORKLOADS = tuple(
+    replace(one, tags=(*one.tags, "core")) if _CORE.fullmatch(one.name) else one for one in _ALL
 )

@@ -203,7 +203,37 @@ def conditions(results: dict) -> str:
     network = results["network"]
     tail = f" (p99 {network['p99'] * 1000:g} ms)" if network["p99"] else ""
     rate = f"{network['bandwidth'] / 1e6:g} MB/s" if network["bandwidth"] else "unlimited bandwidth"
-    return f"{network['latency'] * 1000:g} ms{tail} and {rate} per request"
+    more = {
+        "TLS": network.get("tls"),
+        f"a link of {network.get('link', 0) / 1e6:g} MB/s": network.get("link"),
+        f"{network.get('requests', 0):g} requests a second": network.get("requests"),
+        "with the history": results.get("history"),
+    }
+    return ", ".join(
+        [f"{network['latency'] * 1000:g} ms{tail} and {rate} per request", *filter(more.get, more)]
+    )
+
+
+def _groups(rows: list[Row]) -> str:
+    """The means of the workloads that share a tag."""
+    lines = []
+    for tag in dict.fromkeys(tag for row in rows for tag in row.tags):
+        among = [row for row in rows if tag in row.tags]
+        speeds = [row.speed("cold") for row in among]
+        figures = [
+            mean(speeds),
+            min(filter(None, speeds), default=None),
+            mean(row.speed("ceiling") for row in among),
+        ]
+        figures += [
+            mean(row.ratio("cold", "direct", cost) for row in among) for cost in ("bytes", "requests")
+        ]
+        lines.append([tag, str(len(among)), *(f"{value:.2f}" if value else "" for value in figures)])
+    return (
+        table(["group", "workloads", "**cold**", "worst", "ceiling", "bytes", "requests"], lines)
+        if lines
+        else ""
+    )
 
 
 def markdown(results: dict) -> str:
@@ -222,7 +252,7 @@ def markdown(results: dict) -> str:
         f"Store: {conditions(results)}. {results['machine']}. {versions}.{flags} Runs per median: {rounds}.\n"
     ]
     parts += [f"{title}\n\n{text}" for title, columns in TABLES.items() if (text := _figures(columns, rows))]
-    return "\n".join(filter(None, [*parts, _targets(results["suite"], rows)]))
+    return "\n".join(filter(None, [*parts, _groups(rows), _targets(results["suite"], rows)]))
 
 
 def side_by_side(all_results: list[dict]) -> str:

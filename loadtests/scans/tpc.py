@@ -55,14 +55,14 @@ def duckdb(endpoint, data, number, threads):
     connection, (text, tables) = duckdb_connection(endpoint), _text_and_tables(data, number)
     if threads:
         connection.execute(f"SET threads = {threads}")
-    # A view would read its table as it was made. These bind when the query does, once for each mention.
-    sources = ", ".join(
-        f"{name} AS NOT MATERIALIZED (FROM read_parquet('s3://{BUCKET}/{data}/{name}/*.parquet'))"
-        for name in tables
-    )
-    return lambda: _ordered(
-        connection.execute(f"WITH {sources} FROM ({text.strip().rstrip(';')})").fetchall()
-    )
+    # Making a view reads its table, so these are made on the local files. A query binds them again.
+    connection.execute(f"SET VARIABLE root = '{DATA / BUCKET / data}'")
+    for name in tables:
+        connection.execute(
+            f"CREATE VIEW {name} AS FROM read_parquet(getvariable('root') || '/{name}/*.parquet')"
+        )
+    connection.execute(f"SET VARIABLE root = 's3://{BUCKET}/{data}'")
+    return lambda: _ordered(connection.execute(text).fetchall())
 
 
 def datafusion(endpoint, data, number, threads):

@@ -1,6 +1,6 @@
 """Ways of reading: each workload is one pattern that prefetch must follow, or must leave alone."""
 
-from loadtests.harness.datasets import SMALL
+from loadtests.harness.datasets import SMALL, WIDE
 from loadtests.harness.workload import BUCKET, FULL_SCAN, MIB, SELECTIVE, Bound, Query, Workload
 from loadtests.scans import ways_data as data
 from loadtests.scans.main_suite import Q6, Q12, sql
@@ -65,6 +65,12 @@ WORKLOADS = (
         "two engines at once", (data.EVENTS,), (_FIRST, sql("datafusion", OTHER_SUMS, t="events")), True
     ),
     Workload("one query after another", (data.EVENTS,), (_FIRST, sql("duckdb", OTHER_SUMS, t="events"))),
+    Workload(
+        "five times the RAM, duckdb",
+        (WIDE,),
+        (sql("duckdb", "SELECT sum(COLUMNS(*)) FROM {t}", t="wide"),),
+        flags=("--ram", "88MiB"),
+    ),
     *_hive("hive, 5 days of 24", "day BETWEEN 20 AND 24"),
     *_hive("hive, 1 region of 5", "region = 'eu'"),
     _duckdb(

@@ -288,3 +288,12 @@ def test_any_reads_keep_within_the_limits_and_every_charge_comes_back(reads, lis
         assert all(0 <= scan.window.held <= 3 * MiB and 0 <= scan.units.cursors.ahead <= 6 for scan in scans)
     run.router.close()
     assert run.ledger.held == 0
+
+
+def test_a_first_file_that_was_read_only_for_its_schema_does_not_keep_its_partition_wanted():
+    run = Simulation(
+        {f"t/day={day}/region={region}/0": layout(groups=2) for day in range(10, 40) for region in "abcde"}
+    )
+    run.tail(run.keys[0])
+    run.table("bf", [key for key in run.keys if "region=c" in key])
+    assert run.misses <= 12 and run.fetched <= 1.1 * run.direct

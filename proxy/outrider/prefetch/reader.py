@@ -50,9 +50,9 @@ class Reader:
         self.listed: str | None = None  # the prefix that the sidecar listed for it
 
     def begin_query(self) -> None:
-        """From now on, the scans that there are take only the reads that they predict."""
+        """From now on, the scans that have read data take only the reads that they predict."""
         for each in self.scans:
-            each.superseded = True
+            each.superseded = bool(each.scan.visited)
 
     def choose(self, touch: Touch, now: float) -> "LearnedScan | None":
         key = touch.file.name.key
@@ -105,7 +105,7 @@ class LearnedScan(ActiveScan):
     @property
     def only_opened(self) -> bool:
         """Whether footers have been read and no data, as while a query is being planned."""
-        return not (self.scan.visited or self.superseded) and bool(self.reader.reads.tail.length)
+        return not self.scan.visited and bool(self.reader.reads.tail.length)
 
     @property
     def _waits_for_first_column(self) -> bool:

@@ -63,11 +63,10 @@ class Router:
         files = self._directory.listed(page)
         probe = len(page.objects) <= 2 and (page.truncated or page.prefix == first)
         reader = self._readers.get((client, page.bucket, files.root)) if files is not None else None
-        if files is not None and not probe:
+        if files is not None and not (probe or page.continued):
             for active in self._planned(client, now):
-                if active.reader is not reader:
-                    active.consider_wholes(joined=True)
-                    self._effects.wake(active)
+                active.consider_wholes(joined=True)
+                self._effects.wake(active)
         if reader is not None and first and not (probe or page.continued or page.after):
             # Listing the same files again is how a new query begins.
             self._begin_query(reader)

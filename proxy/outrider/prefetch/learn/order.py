@@ -79,6 +79,8 @@ class OrderLearner:
         partitions = self._partitions.expected if self._partitions is not None and listed else None
         if self._guess is None or self._score <= (tuning.SHUFFLED_SCORE if listed else tuning.UNFIT_SCORE):
             confidence = Confidence.NONE
+        elif known.seen_by_client and order is Order.LISTED and stride > 1:
+            confidence = Confidence.LIKELY  # as when an inner partition is pruned
         elif not listed:
             confidence = Confidence.GUESSED
             self._count_runs(known, stepped)

@@ -14,11 +14,13 @@ class PartitionLearner:
     def __init__(self) -> None:
         self.expected: Partitions | None = None
         self._opened: dict[str, set[str]] = {}
+        self._sampled: set[tuple[str, str]] = set()  # only the first file had these, and it may be a sample
 
     def opened(self, partition: Partition, before: Iterable[Partition]) -> None:
         """`before` are the files that were passed over on the way to this one."""
         if not partition:
             return
+        self._sampled = self._sampled.difference(partition) if self.expected else set(partition)
         old = self.expected or Partitions()
         # If it came back to one, the rest may only have been put off too.
         passed = old.passed if old.passed.isdisjoint(partition) else frozenset()
@@ -29,6 +31,7 @@ class PartitionLearner:
         for each in before:
             if len(passed) < _MAX_VALUES and passed.isdisjoint(each):
                 # The outermost value that was never opened is enough to explain it.
-                passed |= set([pair for pair in each if pair[1] not in self._opened.get(pair[0], ())][:1])
+                unopened = [pair for pair in each if pair[1] not in self._opened.get(pair[0], ())]
+                passed |= set((unopened or [pair for pair in each if pair in self._sampled])[:1])
         only = {column: next(iter(values)) for column, values in self._opened.items() if len(values) == 1}
         self.expected = old if only == old.only and passed is old.passed else Partitions(only, passed)
