@@ -61,6 +61,7 @@ class Bound:
 
 
 FULL_SCAN = Bound(1.1)
+JOIN = Bound(2)  # Small tables and row groups may be fetched whole.
 SELECTIVE = Bound(1.5, 4 * MIB)
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from loadtests.harness.datasets import BIG, CSV, SMALL, TPCH, WIDE
-from loadtests.harness.workload import BUCKET, SELECTIVE, Query, Workload
+from loadtests.harness.workload import BUCKET, JOIN, SELECTIVE, Query, Workload
 
 Q6 = """
     SELECT sum(l_extendedprice * l_discount) FROM {lineitem}
@@ -63,7 +63,7 @@ _POINT = sql("duckdb", POINT, wide="wide")
 
 _ALL = (
     _q6("duckdb", TPCH, speedup=5),
-    Workload("duckdb tpch q12", (TPCH,), (_JOIN,), tags=("parquet",)),
+    Workload("duckdb tpch q12", (TPCH,), (_JOIN,), bound=JOIN, tags=("parquet",)),
     _q6("duckdb", BIG),
     _q6("duckdb", SMALL),
     _wide("duckdb"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from loadtests.harness.datasets import tpchgen
 from loadtests.harness.engines import datafusion_context, duckdb_connection, duckdb_with
-from loadtests.harness.workload import BUCKET, DATA, Bound, Dataset, Query, Workload
+from loadtests.harness.workload import BUCKET, DATA, JOIN, Dataset, Query, Workload
 
 TPCH_PARTS = {"lineitem": 8, "orders": 8, "partsupp": 4, "part": 2, "customer": 2}
 TPCH_PARTS |= {"supplier": 1, "nation": 1, "region": 1}
@@ -80,7 +80,7 @@ def _workload(engine: str, kind: str, number: int, threads: int | None) -> Workl
     data = DATASETS[kind]
     query = Query(f"loadtests.scans.tpc:{engine}", {"data": data.name, "number": number, "threads": threads})
     group = f"{kind} {engine} {threads or 'default'}"
-    return Workload(f"{group} q{number}", (data,), (query,), bound=Bound(2), tags=(group,))
+    return Workload(f"{group} q{number}", (data,), (query,), bound=JOIN, tags=(group,))
 
 
 WORKLOADS = tuple(

@@ -1,7 +1,7 @@
 """Ways of reading: each workload is one pattern that prefetch must follow, or must leave alone."""
 
 from loadtests.harness.datasets import SMALL, WIDE
-from loadtests.harness.workload import BUCKET, FULL_SCAN, MIB, SELECTIVE, Bound, Query, Workload
+from loadtests.harness.workload import BUCKET, FULL_SCAN, JOIN, MIB, SELECTIVE, Bound, Query, Workload
 from loadtests.scans import ways_data as data
 from loadtests.scans.main_suite import Q6, Q12, sql
 
@@ -58,6 +58,7 @@ WORKLOADS = (
             f"join, {engine}",
             (data.ORDERS,),
             (sql(engine, Q12, orders="orders/orders", lineitem="orders/lineitem"),),
+            bound=JOIN,
         )
         for engine in ("duckdb", "datafusion")
     ),
