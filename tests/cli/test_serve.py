@@ -61,7 +61,7 @@ def test_the_fullest_log_holds_no_secret_and_no_forged_line(serve, origin, style
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["--ram", "5"], 1, "--ram: '5' has no unit"),
+        (["--ram", "5"], 1, "--ram: '5' is too small"),
         (["--rma", "5"], 2, "--rma"),
         (["--listen", "0.0.0.0:0"], 1, "--trust-network"),
         (["--listen", "{taken}"], 1, "in use"),
@@ -103,3 +103,9 @@ def test_imports_stay_light(modules, heavy):
     code = f"import sys, {modules}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not set(heavy.split()) & set(imported)
+
+
+def test_a_variable_that_is_no_setting_is_named_and_does_not_stop_the_start(serve, origin):
+    sidecar = serve(origin.url, env={"OUTRIDER_VERSION": "1", "OUTRIDER_RAMM": "1GiB"})
+    assert "OUTRIDER_VERSION: unknown setting" in sidecar.process.log
+    assert "OUTRIDER_RAMM: unknown setting; did you mean ram?" in sidecar.process.log

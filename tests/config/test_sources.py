@@ -73,6 +73,13 @@ def test_a_file_means_the_same_however_it_was_saved(loaded, saved):
         ("client_keys", "a:x:y,b:z", {"a": "x:y", "b": "z"}),
         ("rules", '[{"bucket": "b", "ttl": "2s"}]', (Rule(bucket="b", ttl=2),)),
         ("log_level", "DEBUG", "debug"),
+        ("log_level", "WARN", "warning"),
+        ("ram", "2g", 2 * GiB),
+        ("ram", "1.5G", 1536 * MiB),
+        ("ram", "536870912", 512 * MiB),
+        ("upstream", "store:9000", "https://store:9000"),
+        ("upstream", "http://store/storage/v1/s3/", "http://store/storage/v1/s3"),
+        ("allow", "tenant:lake/a", ("tenant:lake/a",)),
     ],
 )
 def test_spellings(loaded, name, spelled, value):
@@ -83,12 +90,11 @@ def test_spellings(loaded, name, spelled, value):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("ram = 512", "ram: 512 has no unit"),
+        ("ram = 512", "did you mean 512MiB?"),
         ("ram = 512MiB", "with the value in quotes"),
         ("ram: 512MiB", 'like ram = "512MiB"'),
         ("ram = “512MiB”", "curly quotes"),
         ('ram\u00a0= "1GiB"', "non-breaking space"),
-        ('ram = "512M"', "ambiguous; write 512MiB or 512MB"),
         ('ram = "1,5GiB"', "not a size"),
         ('ram = "-1GiB"', "not a size"),
         ('ram = "1KiB"', "the least is 4 MiB"),
@@ -103,8 +109,8 @@ def test_spellings(loaded, name, spelled, value):
         ("max_connections = true", "whole number"),
         ("listen = 7373", "HOST:PORT"),
         ('listen = "127.0.0.1:70000"', "HOST:PORT"),
-        ('upstream = "store:9000"', "not an endpoint"),
-        ('upstream = "http://store/bucket"', "leave the bucket"),
+        ('upstream = "ftp://store"', "not an endpoint"),
+        ('upstream = "http://store/?a=b"', "a plain path"),
         ('allow = ["lake/*"]', "wildcards"),
         ('allow = ","', "names no bucket"),
         ('disk = "1MiB"', "the least is 8 MiB"),
@@ -129,10 +135,8 @@ def test_a_mistake_names_its_line_and_cause(loaded, line, cause):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"environ": {"OUTRIDER_RAMM": "1GiB"}}, "OUTRIDER_RAMM: unknown setting; did you mean ram?"),
-        ({"environ": {"OUTRIDER_PORT": "7373"}}, "OUTRIDER_PORT: unknown setting"),
         ({"environ": {"OUTRIDER_CONFIG": "/no/such.toml"}}, "cannot read the config file /no/such.toml"),
-        ({"disk": "7"}, "--disk: '7' has no unit"),
+        ({"disk": "7"}, "--disk: '7' is too small"),
         ({"allow": ""}, "--allow: expected text"),
         ({"tls_cert": __file__}, "tls_cert is set without tls_key"),
         ({"ca_bundle": "/no/such.pem"}, "ca_bundle: /no/such.pem is not a readable file"),

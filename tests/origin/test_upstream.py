@@ -188,3 +188,9 @@ def test_a_chain_of_different_sidecars_is_no_loop(origin):
         gateway.request("PUT", "/b/a+b%20c", body=b"x").ok()
         reply = gateway.request("GET", "/b/a+b%20c")
     assert (reply.body, reply.headers["Cache-Status"]) == (b"x", "outrider; fwd=bypass, outrider; fwd=bypass")
+
+
+def test_an_endpoints_path_and_a_tenants_bucket_are_sent_encoded(serve, origin):
+    origin.put("storage", "v1/s3/tenant:lake/k", b"data")
+    assert serve(f"{origin.url}/storage/v1/s3").get("tenant:lake", "k").body == b"data"
+    assert origin.log[-1].target == "/storage/v1/s3/tenant%3Alake/k"

@@ -16,6 +16,7 @@ from cyclopts import Parameter
 from outrider import logs
 from outrider.cli.options import SettingFlags
 from outrider.config import ConfigError, Settings, format_size, load, memory
+from outrider.config.sources import unknown_variables
 
 # macOS reports no hard limit, yet refuses anything above this.
 _OPEN_FILES_WITHOUT_A_LIMIT = 10240
@@ -48,6 +49,8 @@ def _tell(parent: socket.socket, message: dict[str, str]) -> None:
 
 def _run(settings: Settings, parent: socket.socket | None) -> None:
     logs.configure(settings)
+    for warning in unknown_variables(os.environ):
+        structlog.get_logger().warning("a variable is ignored", cause=warning)
     _allow_open_files()
     _warn_of_memory_limit(settings)
     uvloop.run(_serve(settings, parent))
@@ -84,7 +87,8 @@ async def _serve(settings: Settings, parent: socket.socket | None) -> None:
             "endpoint": f"{'https' if settings.tls_cert else 'http'}://{sidecar.address.reachable}",
             "admin": f"http://{sidecar.admin_address.reachable}",
         }
-        log.info("serving", **urls, upstream=sidecar.upstream.name, ram=format_size(settings.ram))
+        disk = {"disk": format_size(settings.disk)} if settings.disk_dir else {}
+        log.info("serving", **urls, upstream=sidecar.upstream.name, ram=format_size(settings.ram), **disk)
         if parent:
             _tell(parent, urls)
             loop.add_reader(parent.fileno(), on_orphaned, parent.fileno())

@@ -180,9 +180,7 @@ class Settings:
         None, values.token, "A bearer token that status, hints and eviction require.", secret=True
     )
 
-    log_level: str = _setting(
-        "info", values.choice("debug", "info", "warning", "error"), "debug, info, warning or error."
-    )
+    log_level: str = _setting("info", values.log_level, "debug, info, warning or error.")
     log_format: str = _setting(
         "auto", values.choice("auto", "text", "json"), "text, json, or auto: text on a terminal."
     )

@@ -45,7 +45,8 @@ def load(
     environ = os.environ if environ is None else environ
     if file is None and environ.get(PREFIX + "CONFIG"):
         file = Path(environ[PREFIX + "CONFIG"])
-    given = [*(_from_file(file) if file else ()), *_from_environment(environ), *_from_flags(flags or {})]
+    variables = [each for each in _from_environment(environ) if each.name in _PARSERS]
+    given = [*(_from_file(file) if file else ()), *variables, *_from_flags(flags or {})]
     chosen: dict[str, Any] = {item.name: _parse(item) for item in given}
     if limit := memory.cgroup_limit(root):
         chosen["ram"], chosen["parser_memory"] = memory.fit(
@@ -56,11 +57,20 @@ def load(
     return settings
 
 
+def unknown_variables(environ: Mapping[str, str]) -> list[str]:
+    """A warning for each variable with our prefix that is no setting. It may be another program's."""
+    return [_unknown(each) for each in _from_environment(environ) if each.name not in _PARSERS]
+
+
+def _unknown(given: _Given) -> str:
+    close = difflib.get_close_matches(given.name, _PARSERS, n=1)
+    advice = f"did you mean {close[0]}?" if close else "`outrider serve --help` lists them"
+    return f"{given.where}: unknown setting; {advice}"
+
+
 def _parse(given: _Given) -> object:
     if given.name not in _PARSERS:
-        close = difflib.get_close_matches(given.name, _PARSERS, n=1)
-        advice = f"did you mean {close[0]}?" if close else "`outrider serve --help` lists them"
-        raise ConfigError(f"{given.where}: unknown setting; {advice}")
+        raise ConfigError(_unknown(given))
     try:
         return _PARSERS[given.name](given.value)
     except ValueError as error:

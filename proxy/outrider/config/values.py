@@ -19,6 +19,7 @@ GiB = 1024 * MiB
 _BYTES = {"b": 1, "byte": 1, "bytes": 1}
 for _power, _letter in enumerate("kmgtp", 1):
     _BYTES |= {f"{_letter}b": 1000**_power, f"{_letter}ib": 1024**_power, f"{_letter}i": 1024**_power}
+    _BYTES[_letter] = 1024**_power  # as Docker and the JVM read it
 
 _SECONDS = {
     name: seconds
@@ -82,11 +83,6 @@ def size(value: object) -> int:
     if not match:
         raise ValueError(f"{value!r} is not a size; write it like 512MiB or 1.5GB")
     number, unit = match.groups()
-    if not unit and Decimal(number):
-        raise ValueError(f"{value!r} has no unit; write it like {number}MiB, or {number}B for bytes")
-    if f"{unit}ib" in _BYTES:
-        letter = unit.upper()
-        raise ValueError(f"{value!r} is ambiguous; write {number}{letter}iB or {number}{letter}B")
     if unit and unit not in _BYTES:
         raise ValueError(f"{value!r} has an unknown unit; use B, KiB, MiB, GiB, TiB, KB, MB, GB or TB")
     return int(Decimal(number) * _BYTES.get(unit, 1))
@@ -115,7 +111,8 @@ def timeout(value: object) -> float:
 def size_from(least: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
         if (amount := size(value)) < least:
-            raise ValueError(f"{value!r} is too small; the least is {format_size(least)}")
+            advice = f". With no unit it is bytes; did you mean {value}MiB?" * str(value).strip().isdecimal()
+            raise ValueError(f"{value!r} is too small; the least is {format_size(least)}{advice}")
         return amount
 
     return parse
@@ -141,6 +138,11 @@ def choice(*options: str) -> Callable[[object], str]:
         return option
 
     return parse
+
+
+def log_level(value: object) -> str:
+    spelled = str(value).strip().lower()
+    return choice("debug", "info", "warning", "error")("warning" if spelled == "warn" else spelled)
 
 
 def path(value: object) -> Path:
@@ -169,7 +171,7 @@ def endpoint(value: object) -> str:
     if "@" in spelled:  # Not echoed: it may hold a password.
         raise ValueError("must not hold credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     try:
-        url = urlsplit(spelled)
+        url = urlsplit(spelled if "://" in spelled else f"https://{spelled}")
         valid = (
             url.scheme in ("http", "https") and url.hostname and url.port != 0 and len(spelled.split()) == 1
         )
@@ -177,9 +179,9 @@ def endpoint(value: object) -> str:
         valid = False
     if not valid:
         raise ValueError(f"{value!r} is not an endpoint; write it like https://s3.example.com:9000")
-    if url.path.strip("/") or url.query or url.fragment:
-        raise ValueError(f"{value!r} has more than a host and port; leave the bucket and any path out")
-    return f"{url.scheme}://{url.netloc.lower()}"
+    if url.query or url.fragment or not re.fullmatch(r"[A-Za-z0-9/._~-]*", url.path):
+        raise ValueError(f"{value!r} has more than a host, a port and a plain path")
+    return f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"
 
 
 def region(value: object) -> str:
@@ -208,7 +210,9 @@ def prefixes(value: object) -> tuple[str, ...]:
     if isinstance(value, str) and not places:
         raise ValueError(f"{value!r} names no bucket")
     for place in places:
-        if not re.fullmatch(r"[A-Za-z0-9_.-]+", place.partition("/")[0]) or place.endswith("*"):
+        if not re.fullmatch(
+            r"[A-Za-z0-9_.-]+(?::[A-Za-z0-9_.-]+)?", place.partition("/")[0]
+        ) or place.endswith("*"):
             raise ValueError(f"{place!r} is not BUCKET or BUCKET/PREFIX; wildcards are not needed")
     return places
 

@@ -3,7 +3,7 @@
 import os
 import re
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from botocore.configprovider import ConfiguredEndpointProvider
 
@@ -52,7 +52,7 @@ class Endpoints:
             self.identity = self._partition(self.default_region)["id"]
 
     def route(self, bucket: str, region: str) -> Route:
-        in_path = f"/{bucket}" if bucket else ""
+        in_path = f"/{quote(bucket)}" if bucket else ""
         if self.fixed:
             return self.fixed._replace(base=self.fixed.base + in_path, region=region)
         host = f"s3.{region}.{self._partition(region)['outputs']['dnsSuffix']}"

@@ -13,7 +13,8 @@ from outrider.s3.errors import S3Error
 from outrider.s3.names import Headers, Name
 
 # Wide enough for us-east-1's legacy names, and narrow enough that none is a path or holds a host's syntax.
-_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+# Ceph's may begin with a tenant; such a name never becomes part of a host name.
+_BUCKET = re.compile(r"(?:[A-Za-z0-9_]{1,64}:)?[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 # No S3 operation takes more than about twenty, presigned.
 MAX_PARAMETERS = 100
