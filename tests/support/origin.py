@@ -37,13 +37,17 @@ class FakeOrigin(FaultyServer):
         super().__init__(**rest)
         self.ignore_range, self.ignore_if_match, self.send_etag = ignore_range, ignore_if_match, send_etag
         self.page_size = page_size
+        self.constant_etag = ""
         self.objects: dict[tuple[str, str], Stored] = {}
         self.versions: dict[str, bytes] = {}
 
-    def put(self, bucket: str, key: str, body: bytes, headers: dict[str, str] | None = None) -> Stored:
+    def put(
+        self, bucket: str, key: str, body: bytes, headers: dict[str, str] | None = None, modified=0
+    ) -> Stored:
         etag = f'"{hashlib.md5(body).hexdigest()}"'
         self.versions[etag] = body
-        stored = self.objects[bucket, key] = Stored(body, etag, int(time.time()), headers or {})
+        modified = modified or int(time.time())
+        stored = self.objects[bucket, key] = Stored(body, self.constant_etag or etag, modified, headers or {})
         return stored
 
     def delete(self, bucket: str, key: str) -> None:

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from cachetools import LRUCache
 from sortedcontainers import SortedList
 
 from outrider.cache.extents import Version
@@ -24,19 +25,35 @@ NEVER = float("-inf")
 # A write whose outcome is unknown may still commit; this outlasts the stores' own request timeouts.
 DOUBT_SECONDS = 300.0
 _MAX_DOUBTED = 10_000
+# A listing vouches for an object's bytes, not for access to them or its headers. Those are asked after this.
+VOUCHED_SECONDS = 55.0
+# A bucket whose replies have proved unfit to cache is forwarded for this long, and then tried again.
+SHUNNED_SECONDS = 600.0
+_MAX_SHUNNED, _ETAGS_COMPARED = 4096, 64
 _ENTRY_BYTES = 1100
 _HEADER_BYTES = 170
 _STORED_BYTES = 220
 
 
 class Entry:
-    __slots__ = ("confirmed", "lookup", "name", "observed", "unusable_until", "version", "weight")
+    __slots__ = (
+        "asked",
+        "confirmed",
+        "lookup",
+        "name",
+        "observed",
+        "rewritten",
+        "unusable_until",
+        "version",
+        "weight",
+    )
 
     def __init__(self, name: Name) -> None:
         self.name = name
         self.version: Version | None = None
         self.confirmed = NEVER
-        self.observed = NEVER
+        self.observed = self.asked = NEVER  # by anything; by a read of the object itself
+        self.rewritten = False  # under one ETag and size, so the lower tier's bytes may be another version's
         self.unusable_until = NEVER  # the origin's replies for it cannot be cached
         self.lookup: Lookup | None = None
         self.weight = 0
@@ -52,6 +69,8 @@ class Catalog:
         self._writing: dict[tuple[str, str], int] = {}
         self._doubted: OrderedDict[tuple[str, str], float] = OrderedDict()
         self._all_doubted_until = NEVER
+        self._shunned: LRUCache[str, float] = LRUCache(_MAX_SHUNNED)
+        self._sizes: LRUCache[tuple[str, str], int] = LRUCache(_ETAGS_COMPARED)
 
     def trusted(self, name: Name, carried: Headers, now: float, ttl: float) -> Version | None:
         """The version that a request arriving at `now` may be answered from."""
@@ -73,7 +92,7 @@ class Catalog:
 
     def entry(self, name: Name, now: float) -> Entry | None:
         """The entry to look a key up into; None while it is being written or cannot be cached."""
-        if name[:2] in self._writing:
+        if name[:2] in self._writing or now < self._shunned.get(name.bucket, NEVER):
             return None
         entry = self._entries.get(name)
         if entry is None:
@@ -89,13 +108,16 @@ class Catalog:
         if entry is None or identity.name[:2] in self._writing:
             return None
         version = entry.version
-        same = version is not None and version.identity == identity
+        same = version is not None and version.is_described_by(identity, headers)
+        if not same and self._proves_etags_useless(identity.name.bucket, identity.etag, identity.size, sent):
+            return None
         if sent <= entry.observed:
             return version if same else None
         if version is None or not same:
+            entry.rewritten |= version is not None and version.identity == identity
             self._clear(entry, sent)
             version = entry.version = Version(identity)
-        entry.confirmed = entry.observed = sent
+        entry.confirmed = entry.observed = entry.asked = sent
         version.carried = carried
         if version.headers != headers:
             version.headers, version.checksums, version.rendered = headers, None, None
@@ -109,6 +131,11 @@ class Catalog:
         if entry is not None and sent >= entry.observed:
             self._clear(entry, sent)
             entry.unusable_until = unusable_until
+
+    def shun(self, bucket: str, now: float) -> None:
+        """Forward this bucket's reads for a while."""
+        self._shunned[bucket] = now + SHUNNED_SECONDS
+        self.drop_prefix(bucket, "", now)
 
     def distrust(self, name: Name) -> None:
         """Keep the bytes, but ask the origin before using them."""
@@ -140,6 +167,13 @@ class Catalog:
 
     def listed(self, page: Page, sent: float) -> None:
         """Renew the entries that a listing confirms, and drop those that it contradicts."""
+        for each in page.objects[:_ETAGS_COMPARED]:
+            if (
+                each.etag
+                and each.size
+                and self._proves_etags_useless(page.bucket, each.etag, each.size, sent)
+            ):
+                return
         listed = {item.key: item for item in page.objects}
         folders = set(page.prefixes)
         edges = [*listed, *folders]
@@ -166,11 +200,17 @@ class Catalog:
                 elif item.modified != parse_http_date(version.header("last-modified")):
                     entry.confirmed, entry.observed = NEVER, sent  # same bytes, perhaps other headers
                 elif entry.confirmed != NEVER:
-                    entry.confirmed = entry.observed = sent
+                    entry.confirmed, entry.observed = min(sent, entry.asked + VOUCHED_SECONDS), sent
 
     def sweep(self, now: float) -> None:
         while self._doubted and next(iter(self._doubted.values())) < now:
             self._doubted.popitem(last=False)
+
+    def _proves_etags_useless(self, bucket: str, etag: str, size: int, now: float) -> bool:
+        """One ETag on two sizes cannot be telling contents apart."""
+        if self._sizes.setdefault((bucket, etag), size) != size:
+            self.shun(bucket, now)
+        return now < self._shunned.get(bucket, NEVER)
 
     def _under(self, bucket: str, prefix: str, first: str) -> Iterator[Name]:
         for name in self._names.irange((bucket, first)):

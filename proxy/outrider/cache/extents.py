@@ -117,6 +117,11 @@ class Version:
     def header(self, name: str) -> str:
         return next((value for header, value in self.headers if header.lower() == name), "")
 
+    def is_described_by(self, identity: Identity, headers: Headers) -> bool:
+        """Some stores give every object one ETag, so Last-Modified counts too."""
+        modified = next((value for header, value in headers if header.lower() == "last-modified"), "")
+        return identity == self.identity and modified == self.header("last-modified")
+
     def is_wanted(self, extent: Extent) -> bool:
         return any(reader.wants(extent) for reader in self.readers)
 

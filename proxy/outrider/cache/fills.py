@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
+from cachetools import LRUCache
+
 from outrider.cache.catalog import Catalog
 from outrider.cache.extents import Extent, Listener, Version
 from outrider.cache.lower import LowerTier, Stored
@@ -19,12 +21,15 @@ from outrider.origin.connection import Response
 from outrider.origin.fetch import Fetcher, Kind
 from outrider.origin.limiter import Claim
 from outrider.s3.errors import S3Error
+from outrider.s3.names import Name
 from outrider.tasks import Tasks
 
 # How long a key is forwarded after the origin answered it in a way that cannot be cached.
 UNUSABLE_SECONDS = 60.0
 # So much of a response is read from the disk before its first write, if that needs no waiting.
 _LIFT_AT_ONCE = 1 << 20
+_SKIPPED_AT_ONCE = 64 << 10
+_MAX_BUCKETS = 4096
 # A client's timeout counts silence, so an extent that takes longer than this is sent as it comes.
 _FLOW_SECONDS = 0.1
 # An unwanted fill with no more than this to come is left to end and keep its connection, for so long.
@@ -48,6 +53,8 @@ class Fill:
         self._views = ram.views(extents[0], self._position, extents[0].end)
         self.task: asyncio.Task[bool] | None = None  # which `reconsider` cancels
         self.cancelled = False
+        self.pinned = True  # by If-Match. Without it, each reply's own head says which version it is of
+        self._skip = 0  # bytes to pass over, in a body that ignores Range
         self._began = self._flowed_at = time.monotonic()
         self._abandoned = False
         for extent in extents:
@@ -72,15 +79,27 @@ class Fill:
 
     def headers(self) -> Iterable[tuple[str, str]]:
         wanted = f"bytes={self._position}-{self._end - 1}"
-        return (("Range", wanted), ("If-Match", self._version.etag), *self._version.carried)
+        pin = (("If-Match", self._version.etag),) if self.pinned else ()
+        return (("Range", wanted), *pin, *self._version.carried)
 
     def accept(self, response: Response) -> "Fill":
         version = self._version
         found = describe(self.name, response)
-        if found is not None and found.identity != version.identity:
+        if found is not None and not version.is_described_by(found.identity, found.headers):
+            if found.identity == version.identity:
+                self._catalog.observe(found.identity, found.headers, version.carried, response.sent)
             self._lose()
             raise VersionLostError("the object changed")
-        if found is None or (found.start, found.end) != (self._position, self._end):
+        self._skip = 0
+        if (
+            found is not None
+            and response.status == 200
+            and found.end - found.start > self._end - self._position
+        ):
+            # A reply that has begun must still get its bytes. Later ones go straight to such a store.
+            self._skip = self._position
+            self._catalog.shun(self.name.bucket, time.monotonic())
+        elif found is None or (found.start, found.end) != (self._position, self._end):
             self._catalog.drop(self.name, response.sent, time.monotonic() + UNUSABLE_SECONDS)
             raise VersionLostError("the origin did not send the range that was asked for")
         # A cache upstream may serve If-Match from an old version, so only the store's own word renews.
@@ -90,9 +109,13 @@ class Fill:
         return self
 
     def space(self) -> memoryview | None:
+        if self._skip:
+            return memoryview(bytearray(min(self._skip, _SKIPPED_AT_ONCE)))
         return self._views[0] if self._views else None
 
     def spaces(self) -> list[memoryview]:
+        if self._skip:
+            return []
         later = islice(self._pending, 1, None)
         return [
             *self._views,
@@ -100,6 +123,9 @@ class Fill:
         ]
 
     def filled(self, count: int) -> None:
+        if self._skip:
+            self._skip -= count
+            return
         self._position += count
         if count < len(self._views[0]):
             self._views[0] = self._views[0][count:]
@@ -149,6 +175,11 @@ class Filler:
         self.fetcher = fetcher
         self.lower = lower
         self.tasks = Tasks()
+        self._refusing_if_match: LRUCache[str, None] = LRUCache(_MAX_BUCKETS)
+
+    def forget(self, name: Name) -> None:
+        if self.lower is not None:
+            self.tasks.spawn(self.lower.forget(name.bucket, name.key))
 
     def start(
         self,
@@ -233,7 +264,14 @@ class Filler:
         try:
             with claim:
                 kind: Kind = "prefetch" if claim.prefetch else "demand"
-                fill.conclude(await self.fetcher.fetch("GET", fill, kind, claim))
+                fill.pinned = fill.name.bucket not in self._refusing_if_match
+                response = await self.fetcher.fetch("GET", fill, kind, claim)
+                if fill.pinned and response.status in (400, 501):
+                    fill.pinned = False
+                    response = await self.fetcher.fetch("GET", fill, kind, claim)
+                    if response.status < 300:
+                        self._refusing_if_match[fill.name.bucket] = None
+                fill.conclude(response)
         except asyncio.CancelledError:
             if not fill.cancelled:
                 raise

@@ -98,7 +98,7 @@ class Lookup:
     async def _run(self, fetcher: Fetcher, lower: LowerTier | None, claim: Claim) -> bool:
         failure = None
         try:
-            if lower is not None and self._entry.version is None:
+            if lower is not None and self._entry.version is None and not self._entry.rewritten:
                 self._held = await lower.lookup(self.name)
                 if self._held is not None:
                     stored = Version(self._held[0])
@@ -154,6 +154,8 @@ class Lookup:
             if question.checksums and span is None:
                 version.checksums = checksums(response)
             self._adopt(version)
+            if self._entry.rewritten and not version.extents:
+                self._filler.forget(self.name)
             if self.method == "GET":
                 self._receive(version, found.start, found.end if span else min(found.end, question.most))
         self._answer(None)
