@@ -3,9 +3,12 @@
 import asyncio
 
 import aiohttp
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from outrider.cache.ram import RamTier
+from outrider.origin.fetch import ATTEMPTS
 from tests.support.inside import MiB, inside, noise
 
 KEYS = st.sampled_from(["t/a", "t/b", "t/c"])
@@ -29,6 +32,8 @@ class Model:
         self.history = {key: [] for key in ("t/a", "t/b", "t/c")}  # every ETag that a key has had, in order
         self.floor = dict.fromkeys(self.history, 0)  # the oldest that a new read may be given
         self.checked = 0
+        self.faults = []
+        self.deleted = set()  # the keys that ever were
 
     def body(self, size):
         return noise(size, seed=sum(map(len, self.history.values())))
@@ -36,13 +41,26 @@ class Model:
     def stored(self, key):
         self.history[key].append(self.it.origin.objects["b", key].etag)
 
+    @property
+    def injected(self):
+        return sum(fault.hits for fault in self.faults)
+
+    def excusable(self, key, start):
+        """The refusals that something which has happened would explain."""
+        current = self.it.origin.objects.get(("b", key))  # a write may not have been noted yet
+        etags = [*self.history[key], *([current.etag] if current else [])]
+        sizes = [len(self.it.origin.versions[etag]) for etag in etags]
+        excuses = {404: key in self.deleted, 416: start is not None and start >= min(sizes)}
+        excuses |= dict.fromkeys((500, 503), self.injected >= ATTEMPTS["demand"])
+        return [status for status, excused in excuses.items() if excused]
+
     async def read(self, key, start=None, end=None):
         floor = self.floor[key]
         received = b""
         try:
             async with self.it.request(key, start, end) as response:
                 if response.status not in (200, 206):
-                    assert response.status in (404, 416, 500, 502, 503)
+                    assert response.status in self.excusable(key, start)
                     return
                 etag = response.headers["ETag"]
                 current = self.it.origin.objects.get(("b", key))
@@ -54,7 +72,9 @@ class Model:
                 assert received == expected
                 self.checked += 1
         except aiohttp.ClientError:
-            pass  # a broken connection is allowed; the bytes before it were checked
+            # The bytes before the break were checked.
+            current = self.it.origin.objects.get(("b", key))
+            assert self.injected or not current or {*self.history[key]} != {current.etag}
 
     async def step(self, kind, *arguments):
         it = self.it
@@ -71,6 +91,7 @@ class Model:
                 await it.sidecar.cache.evict("b", key)
             case "delete", (key,):
                 it.origin.delete("b", key)
+                self.deleted.add(key)
             case "overwrite", (key, size):
                 it.put(key, self.body(size))
                 self.stored(key)
@@ -80,11 +101,11 @@ class Model:
                 self.stored(key)
                 self.floor[key] = len(self.history[key]) - 1
             case "fail", ():
-                it.origin.fail(times=2, method="GET")
+                self.faults.append(it.origin.fail(times=2, method="GET"))
             case "drop", ():
-                it.origin.drop(method="GET")
+                self.faults.append(it.origin.drop(method="GET"))
             case "cut", (after,):
-                it.origin.cut(after * 3000, where=lambda seen: seen.key)
+                self.faults.append(it.origin.cut(after * 3000, where=lambda seen: seen.key))
             case "list", ():
                 async with it.request("", params={"list-type": "2", "prefix": "t/"}) as response:
                     if response.status == 200:
@@ -112,7 +133,9 @@ async def run(steps, ttl, prefetch):
             await model.step("write", key, 300_000)
             await model.read(key)
         assert model.checked == checked + 3
-        assert it.metric("prefetch_errors_total") <= it.metric("prefetch_requests_total")
+        # Each failed prefetch met a fault, or a refusal because its version had gone.
+        refusals = sum(seen.status is not None and seen.status >= 400 for seen in it.origin.log)
+        assert it.metric("prefetch_errors_total") <= refusals + model.injected
         await it.sidecar.prefetcher.close()
         await it.assert_nothing_leaked()
 
@@ -125,3 +148,17 @@ async def run(steps, ttl, prefetch):
 )
 def test_no_response_holds_a_byte_of_another_version(steps, ttl, prefetch):
     asyncio.run(run(steps, ttl, prefetch))
+
+
+def test_the_model_catches_one_planted_wrong_byte(monkeypatch):
+    land = RamTier.land
+
+    def corrupting(ram, extent):
+        ram.views(extent, extent.end - 1, extent.end)[0][0] ^= 1
+        land(ram, extent)
+
+    steps = [("whole", "t/a")]
+    asyncio.run(run(steps, 3600, False))
+    monkeypatch.setattr(RamTier, "land", corrupting)
+    with pytest.raises(AssertionError, match="startswith"):
+        asyncio.run(run(steps, 3600, False))
