@@ -5,6 +5,7 @@ key's last observation and the end of its last write. An entry is made before it
 out, so a write or listing that overtakes the request always finds something to stamp.
 """
 
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -207,8 +208,8 @@ class Catalog:
             self._doubted.popitem(last=False)
 
     def _proves_etags_useless(self, bucket: str, etag: str, size: int, now: float) -> bool:
-        """One ETag on two sizes cannot be telling contents apart."""
-        if self._sizes.setdefault((bucket, etag), size) != size:
+        """One ETag on two sizes is not telling contents apart, unless it counts each key's writes."""
+        if not re.fullmatch(r'"?[0-9]{1,9}"?', etag) and self._sizes.setdefault((bucket, etag), size) != size:
             self.shun(bucket, now)
         return now < self._shunned.get(bucket, NEVER)
 
