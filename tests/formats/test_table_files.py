@@ -1,9 +1,11 @@
 """Iceberg and Delta files, one at a time, through the parser process."""
 
 import gzip
+import io
 import json
 from datetime import date
 
+import fastavro
 import pyarrow as pa
 import pytest
 
@@ -170,3 +172,26 @@ async def test_a_v1_table_from_pyiceberg_gives_its_files_and_typed_partitions(pa
         (("day", f"2024-01-0{n}"),) for n in (1, 2)
     ]
     assert all((tmp_path / key).stat().st_size == size for _, key, size, _ in manifest.files)
+
+
+async def test_a_manifest_entry_may_have_a_null_partition(parser):
+    fields = {"file_path": "string", "file_size_in_bytes": "long", "partition": "null"}
+    file = {
+        "type": "record",
+        "name": "r2",
+        "fields": [{"name": name, "type": kind} for name, kind in fields.items()],
+    }
+    entry = [{"name": "status", "type": "int"}, {"name": "data_file", "type": file}]
+    record = {
+        "status": 1,
+        "data_file": {"file_path": "s3://lake/a", "file_size_in_bytes": 9, "partition": None},
+    }
+    fastavro.writer(
+        sink := io.BytesIO(), {"type": "record", "name": "manifest_entry", "fields": entry}, [record]
+    )
+    assert (await parser.iceberg_avro(sink.getvalue())).files == [("lake", "a", 9, ())]
+
+
+async def test_delta_metadata_may_have_no_schema(parser):
+    data = specs.commit({"metaData": {"id": "x"}}, specs.add("a.parquet", 10))
+    assert [file[1] for file in (await parser.delta_actions(data, "lake", "t/")).files] == ["t/a.parquet"]

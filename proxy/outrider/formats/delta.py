@@ -101,7 +101,7 @@ def _collect(actions: Iterable[dict[str, Any]], bucket: str, root: str) -> Actio
             place = _resolve(sidecar["path"], bucket, f"{root}_delta_log/_sidecars/")
             if place and len(sidecars) < MAX_PARTS:
                 sidecars.append((*place, size_of(sidecar["sizeInBytes"])))
-        elif metadata := action.get("metaData"):
+        elif (metadata := action.get("metaData")) and metadata.get("schemaString"):
             schema, columns = load_json(metadata["schemaString"]), {}
             _leaves(schema, "", "", columns)
             names = {_physical(field): field["name"] for field in schema["fields"]}

@@ -82,7 +82,7 @@ def _manifest(records: Iterable[dict[str, Any]]) -> Manifest:
         if place is None:
             foreign += 1
         elif entry.get("content", _DATA) == _DATA:
-            files.append((*place, size, partition(entry["partition"].items(), partitions)))
+            files.append((*place, size, partition((entry.get("partition") or {}).items(), partitions)))
         else:
             deletes[*place, size] = None
         if len(files) + len(deletes) == MAX_FILES:
