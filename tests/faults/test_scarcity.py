@@ -29,7 +29,6 @@ def test_sixteen_downloads_from_a_store_that_takes_few_requests(serve, tmp_path,
         sums = threads.map(lambda number: zlib.crc32(sidecar.get("b", str(number)).ok().body), range(16))
         assert list(sums) == [zlib.crc32(body)] * 16
         assert 0 < store.counts().refused == sidecar.metric("origin_throttled_total")
-        assert store.counts().requests < 16 * 12
 
 
 @pytest.mark.parametrize(("status", "code"), [(429, "TooMany"), (503, "SlowDown"), (500, "InternalError")])

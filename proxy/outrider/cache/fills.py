@@ -87,7 +87,9 @@ class Fill:
         found = describe(self.name, response)
         if found is not None and not version.is_described_by(found.identity, found.headers):
             if found.identity == version.identity:
+                # Its ETags or its dates are not to be trusted, and either would break further replies.
                 self._catalog.observe(found.identity, found.headers, version.carried, response.sent)
+                self._catalog.shun(self.name.bucket, time.monotonic())
             self._lose()
             raise VersionLostError("the object changed")
         self._skip = 0
