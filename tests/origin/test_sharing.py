@@ -63,6 +63,8 @@ def test_a_refusal_lowers_the_rate_below_what_was_taken_and_then_it_recovers():
     for _ in range(1000):
         throttle.spend(101)
     assert throttle.wait(101) == 1
+    waits = [throttle.retry(101) for _ in range(100)]
+    assert (waits[0], waits[20], waits[-1]) == (0, pytest.approx(20 / 35 - 0.1), 1)
 
 
 async def test_prefetch_waits_for_what_demand_leaves_and_a_replys_parts_only_for_demand():

@@ -94,10 +94,7 @@ class Limiter:
 
     async def retry(self) -> None:
         """Wait until the store's rate allows a request to be sent again."""
-        throttle = self.pace.throttle
-        wait = throttle.wait(time.monotonic())
-        throttle.spend(time.monotonic())
-        if wait:
+        if wait := self.pace.throttle.retry(time.monotonic()):
             await asyncio.sleep(wait)
 
     def _fits(self, load: float) -> bool:

@@ -1,7 +1,8 @@
 """How many requests a second a store takes, once it has refused some. No I/O and no clock.
 
 A refusal lowers the rate to less than the store was taking, and it then doubles at a steady pace, as in the
-SDKs' adaptive mode. Every request counts against the rate. Only those that can wait are made to.
+SDKs' adaptive mode. Background requests get what all others leave of the rate. Retries keep to it among
+themselves, so that a store which refuses a few requests at random slows no client.
 """
 
 from collections import deque
@@ -23,7 +24,7 @@ class Throttle:
         self._taken: deque[float] = deque(maxlen=_MAX_COUNTED)
         self._refused_at = -inf
         self._rate = inf
-        self._next = 0.0
+        self._next = self._next_retry = 0.0
 
     def active(self, now: float) -> bool:
         return now - self._refused_at < _MEMORY_SECONDS
@@ -38,13 +39,22 @@ class Throttle:
         if now - self._refused_at > _BURST_SECONDS:
             while self._taken and self._taken[0] < now - 1:
                 self._taken.popleft()
-            self._rate = max(_LEAST_RATE, _KEPT * min(self.rate(now), len(self._taken)))
+            self._rate = max(_LEAST_RATE, _KEPT * len(self._taken))
             self._refused_at = now
 
     def wait(self, now: float) -> float:
-        """How long until the rate allows another request."""
+        """How long until the rate allows a background request."""
         return max(0.0, self._next - now)
 
     def spend(self, now: float) -> None:
         if self.active(now):
-            self._next = min(max(self._next, now - _SAVED_SECONDS) + 1 / self.rate(now), now + _OWED_SECONDS)
+            self._next = self._after(self._next, now)
+
+    def retry(self, now: float) -> float:
+        """Count a retry, and say how long it must wait."""
+        self.spend(now)
+        due, self._next_retry = self._next_retry, self._after(self._next_retry, now)
+        return max(0.0, due - now)
+
+    def _after(self, due: float, now: float) -> float:
+        return min(max(due, now - _SAVED_SECONDS) + 1 / self.rate(now), now + _OWED_SECONDS)
