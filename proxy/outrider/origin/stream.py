@@ -107,6 +107,7 @@ class Stream:
     def close(self) -> None:
         if not self.closed:
             self.closed, self._unsent = True, memoryview(b"")
+            self._tls = None  # its buffers should not wait for the cycle collector
             self._watch(False)
             self._watch_writes(False)
             if self._job is not None:
