@@ -95,6 +95,10 @@ class Extent:
         self.listener: Listener | None = None
 
 
+def _header(headers: Headers, name: str) -> str:
+    return next((value for header, value in headers if header.lower() == name), "")
+
+
 class Version:
     __slots__ = (
         "carried", "checksums", "etag", "exact", "extents", "headers", "identity", "name", "readers",
@@ -115,12 +119,11 @@ class Version:
         self.readers: tuple[Reader, ...] = ()  # the replies that are waiting
 
     def header(self, name: str) -> str:
-        return next((value for header, value in self.headers if header.lower() == name), "")
+        return _header(self.headers, name)
 
     def is_described_by(self, identity: Identity, headers: Headers) -> bool:
         """Some stores give every object one ETag, so Last-Modified counts too."""
-        modified = next((value for header, value in headers if header.lower() == "last-modified"), "")
-        return identity == self.identity and modified == self.header("last-modified")
+        return identity == self.identity and _header(headers, "last-modified") == self.header("last-modified")
 
     def is_wanted(self, extent: Extent) -> bool:
         return any(reader.wants(extent) for reader in self.readers)

@@ -20,9 +20,7 @@ class Openings:
         self._met = met
         self._window = window
         self._next: Step | None = None
-        self._guessed: set[File] = (
-            set()
-        )  # those whose data was fetched on a guess, and that are still unopened
+        self._guessed: set[File] = set()  # fetched on a guess, and still unopened
 
     def after(self, file: File) -> File | None:
         """The file that is expected to follow this one. A file with no key stands before the first."""
